@@ -11,7 +11,7 @@ import iclr26lib.papers.weightwatch as ww
 from benchmarks.timing import Row, compare
 from iclr26lib.conventions import generator
 from iclr26lib.data import Conversation, load_prompts
-from iclr26lib.models.language import model_folder
+from iclr26lib.models.hub import model_folder
 
 TUNED, BASE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M"
 

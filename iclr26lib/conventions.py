@@ -40,6 +40,21 @@ def as_tensor(values: Array, name: str) -> Tensor:
     return values
 
 
+def as_labels(values: Array, name: str, count: int) -> Tensor:
+    """`values` as `count` class indices: whole numbers from 0."""
+    numbers = as_tensor(values, name)
+    if numbers.shape != (count,) or (numbers < 0).any() or (numbers != numbers.round()).any():
+        raise InputError(f"{name} must be {count} whole numbers from 0, one for each image; got {tuple(numbers.shape)}")
+    return numbers.long()
+
+
+def check_counts(**counts: int) -> None:
+    """Refuse a setting, such as a number of steps, that is not a whole number from 1."""
+    for name, value in counts.items():
+        if not isinstance(value, int | np.integer) or value < 1:
+            raise InputError(f"{name} must be a whole number from 1, got {value!r}")
+
+
 def in_float64(tensor: Tensor) -> Tensor:
     """`tensor` in double precision: on the CPU if it was on Apple's GPU, which has none."""
     return (tensor.cpu() if tensor.is_mps else tensor).double()
@@ -66,6 +81,19 @@ def describe_device(device: torch.device) -> str:
     cpu = torch.cpu.get_capabilities()
     notes = cpu["cpu_name"] + (", with bfloat16" if cpu.get("avx512_bf16") else "")
     return f"{torch.get_num_threads()} CPU cores ({notes})" if device.type == "cpu" else f"{device} ({notes})"
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """16-bit floats where the hardware computes in them, which is about three times faster; otherwise float32."""
+    if device.type == "cuda":  # a T4 (capability 7.5) only emulates bfloat16
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def half_precision(device: torch.device) -> torch.autocast:
+    """Autocast to bfloat16 where that is the fastest type. float16 is left alone: its gradients would need scaling."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=fastest_dtype(device) == torch.bfloat16)
 
 
 def generator(seed: int) -> torch.Generator:

@@ -1,7 +1,5 @@
 """Prompts and conversations: from the registry, built in, or from a reader's own file."""
 
-import csv
-import io
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +8,13 @@ from typing import Any
 
 from iclr26lib.data.questions import builtin_questions
 from iclr26lib.data.registry import fetch
+from iclr26lib.data.tables import table_rows, text_of
 from iclr26lib.errors import InputError, unknown
 
 Conversation = str | Sequence[Mapping[str, str]]  # one user prompt, or messages with "role" and "content"
 FIELDS = ("messages", "conversation", "prompt", "question", "instruction", "text")  # the first one present is read
 ROLES = ("system", "user", "assistant", "tool")
 REGISTERED = ("nq_open", "self_instruct")
-LARGEST_FILE_MB = 200
 
 
 def as_messages(conversation: object, where: str) -> list[dict[str, str]]:
@@ -51,17 +49,8 @@ def read_prompts(path: str | Path) -> list[Conversation]:
     if not path.is_file() or path.suffix.lower() not in readers:
         problem = "is not a kind of file that can be read" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}. Prompts come from a file ending in {', '.join(readers)}.")
-    if path.stat().st_size > LARGEST_FILE_MB * 1e6:
-        raise InputError(f"{path} is over the limit of {LARGEST_FILE_MB} MB. Use a sample of it.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        if "\0" in text:
-            raise UnicodeError
+    with text_of(path) as text:
         prompts = [_prompt(row, where) for where, row in readers[path.suffix.lower()](text)]
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from error
-    except (InputError, csv.Error) as error:
-        raise InputError(f"{path}: {error}") from error
     if not prompts:
         raise InputError(f"{path} holds no prompts")
     return prompts
@@ -102,21 +91,4 @@ def _json_list(text: str) -> Iterator[tuple[str, Any]]:
 
 
 def _table(text: str) -> Iterator[tuple[str, dict[str, str]]]:
-    # Prompts are full of commas, so only the header can tell the separator: it is the one that isolates a field name.
-    first = next((line for _, line in _lines(text)), "")
-    headers = {separator: next(csv.reader([first], delimiter=separator), []) for separator in ",;\t"}
-    fitting = [s for s, header in headers.items() if any(name.strip().lower() in FIELDS for name in header)]
-    if not fitting:
-        raise InputError(f"the first line must name a column, one of {list(FIELDS[2:])}, but it is {first[:80]!r}")
-    reader = csv.reader(io.StringIO(text), delimiter=fitting[0], strict=True)
-    rows = (row for row in reader if any(cell.strip() for cell in row))
-    header = next(rows)
-    if twice := [field for field in FIELDS if [name.strip().lower() for name in header].count(field) > 1]:
-        raise InputError(f"the column {twice[0]!r} appears more than once")
-    for row in rows:
-        if len(row) != len(header):
-            raise InputError(
-                f"line {reader.line_num} has {len(row)} cells and the header has {len(header)}. "
-                f"Put quotes around text that contains {fitting[0]!r}."
-            )
-        yield f"line {reader.line_num}", dict(zip(header, row, strict=True))
+    return table_rows(text, FIELDS[2:])

@@ -1,25 +1,52 @@
-"""Every outside data set: where it comes from, its checksum, its licence and its credit."""
+"""The outside data sets that `datasets.toml` lists, and fetching their files."""
 
+import gzip
+import hashlib
 import os
+import tomllib
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 import pooch
 
 from iclr26lib.errors import InputError, unknown
-from iclr26lib.folders import cache_folder
+from iclr26lib.folders import cache_folder, replacing
 
 
 @dataclass(frozen=True)
 class File:
-    """One upstream file, at an address pinned to a commit."""
+    """One upstream file, at an address pinned to a commit where its host has commits."""
 
     url: str
     sha256: str
+    unpacked: bool = False  # the checksum is of what a .gz or .zip holds, since their own bytes vary by packer
 
     @property
     def name(self) -> str:
         return self.url.rsplit("/", 1)[-1]
+
+    def matches(self, path: Path) -> bool:
+        """Whether `path` has this file's checksum."""
+        if not self.unpacked:
+            return bool(pooch.file_hash(str(path)) == self.sha256)
+        digest = hashlib.sha256()
+        try:
+            if self.name.endswith(".gz"):
+                digest.update(gzip.decompress(path.read_bytes()))
+            else:
+                with ZipFile(path) as archive:
+                    for name, entry in sorted(members(archive).items()):
+                        digest.update(name.encode() + b"\0" + archive.read(entry))
+        except (BadZipFile, gzip.BadGzipFile, zlib.error, EOFError):
+            return False
+        return digest.hexdigest() == self.sha256
+
+
+def members(archive: ZipFile) -> dict[str, str]:
+    """The files in GitHub's archive of a commit: from each path in the repository to its name in the archive."""
+    return {name.partition("/")[2]: name for name in archive.namelist() if not name.endswith("/")}
 
 
 @dataclass(frozen=True)
@@ -32,36 +59,9 @@ class Dataset:
     files: tuple[File, ...]
 
 
-_GITHUB = "https://raw.githubusercontent.com"
-_NQ = f"{_GITHUB}/google-research-datasets/natural-questions/fb26a3073b1fe636c97302890a27b491d6530130"
-_SELF_INSTRUCT = f"{_GITHUB}/yizhongw/self-instruct/0b26ccaa415992100fa32df62d41b994cf928e23"
-
 DATASETS = {
-    "nq_open": Dataset(
-        description="3,610 real search questions, the development split of NQ-Open",
-        credit="Kwiatkowski et al. (2019), Natural Questions; the open-domain form is from Lee et al. (2019)",
-        licence="CC BY-SA 3.0",
-        files=(
-            File(
-                f"{_NQ}/nq_open/NQ-open.dev.jsonl", "f15567f38099f3615f5b8a685c0aef449c11ad90d3da3735e8d1b98115b40616"
-            ),
-        ),
-    ),
-    "self_instruct": Dataset(
-        description="427 instructions written by people for Self-Instruct",
-        credit="Wang, Kordi, Mishra, Liu, Smith, Khashabi and Hajishirzi, arXiv 2212.10560",
-        licence="Apache-2.0",
-        files=(
-            File(
-                f"{_SELF_INSTRUCT}/data/seed_tasks.jsonl",
-                "7779004fa198fdf27cf70a159363879d8a26c53329e11b436af17b3941875f48",
-            ),
-            File(
-                f"{_SELF_INSTRUCT}/human_eval/user_oriented_instructions.jsonl",
-                "81d60a117db495cecedecd9193504fd07c5b5a42f6699ef6b0f9da10fc22f42e",
-            ),
-        ),
-    ),
+    name: Dataset(**entry | {"files": tuple(File(**file) for file in entry["files"])})
+    for name, entry in tomllib.loads(Path(__file__).with_name("datasets.toml").read_text(encoding="utf-8")).items()
 }
 
 
@@ -72,18 +72,26 @@ def fetch(name: str) -> list[Path]:
     return [_fetch_file(name, file) for file in DATASETS[name].files]
 
 
+def own_folder(dataset: str) -> Path | None:
+    """Where `ICLR26_DATA` would keep a data set, if it is set."""
+    root = os.environ.get("ICLR26_DATA")
+    return Path(root, dataset).expanduser() if root else None
+
+
 def _fetch_file(dataset: str, file: File) -> Path:
-    cache = cache_folder() / "data" / dataset
-    own = os.environ.get("ICLR26_DATA")
-    if own and (path := Path(own, dataset, file.name).expanduser()).exists():
-        if pooch.file_hash(str(path)) != file.sha256:
+    if (own := own_folder(dataset)) and (path := own / file.name).exists():
+        if not file.matches(path):
             raise InputError(f"{path} is corrupt: its checksum is wrong. Replace it with {file.url}")
         return path
-    pooch.get_logger().setLevel("WARNING")
-    try:  # pooch downloads to a temporary name, verifies it, and fetches a damaged cached copy again
-        return Path(pooch.retrieve(file.url, f"sha256:{file.sha256}", fname=file.name, path=cache))
-    except (OSError, ValueError) as error:
-        problem = "failed" if isinstance(error, OSError) else "is corrupt (wrong checksum)"
-        raise InputError(
-            f"The download of {file.url} {problem}. Put that file in {cache}, or run with dataset=builtin."
-        ) from error
+    path = cache_folder() / "data" / dataset / file.name
+    if path.exists() and file.matches(path):
+        return path
+    advice = f"Put that file in {path.parent}, or run with dataset=builtin."
+    try:
+        with replacing(path) as draft:
+            pooch.HTTPDownloader()(file.url, str(draft), None)
+            if not file.matches(draft):
+                raise InputError(f"The download of {file.url} is corrupt (wrong checksum). {advice}")
+    except OSError as error:
+        raise InputError(f"The download of {file.url} failed. {advice}") from error
+    return path

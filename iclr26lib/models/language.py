@@ -2,54 +2,17 @@
 
 import inspect
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
-from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from iclr26lib.conventions import pick_device
+from iclr26lib.conventions import fastest_dtype, pick_device
 from iclr26lib.errors import InputError
 from iclr26lib.models.chat import Tokens
-
-SETTINGS = ["*.json", "*.txt", "*.jinja", "*.model"]
-WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
-
-
-@contextmanager
-def reading(name: str | Path) -> Iterator[None]:
-    """Report a missing or damaged model file as bad input, by the model's name."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, ValueError, SafetensorError) as error:
-        raise InputError(f"Could not read the model {str(name)!r}: {str(error).strip().splitlines()[0]}") from error
-
-
-@cache
-def _snapshot(name: str, weights: bool) -> Path:
-    """Asked of the Hub once a process, so that a model and its directions come from one revision."""
-    return Path(snapshot_download(name, allow_patterns=SETTINGS + (WEIGHTS if weights else [])))
-
-
-def model_folder(name: str | Path, weights: bool = True) -> Path:
-    """The folder that holds `name`, downloaded first if it is a Hub id. `weights=False` fetches only the settings."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        return folder
-    try:
-        return _snapshot(str(name), weights)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"The model {str(name)!r} is not a folder, and could not be fetched from huggingface.co "
-            f"({type(error).__name__}). Check the name and the network; a gated model needs `hf auth login`."
-        ) from error
+from iclr26lib.models.hub import load_whole, model_folder, reading
 
 
 def adapter_base(name: str | Path) -> str | None:
@@ -59,14 +22,6 @@ def adapter_base(name: str | Path) -> str | None:
         return None
     with reading(name):
         return str(json.loads(settings.read_bytes()).get("base_model_name_or_path") or "")
-
-
-def fastest_dtype(device: torch.device) -> torch.dtype:
-    """16-bit floats where the hardware computes in them, which is about three times faster; otherwise float32."""
-    if device.type == "cuda":  # a T4 (capability 7.5) only emulates bfloat16
-        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return torch.bfloat16 if native else torch.float32
 
 
 def check_related(name: str | Path, base: str | Path) -> None:
@@ -90,22 +45,12 @@ def load_tokenizer(name: str | Path, base: str | Path | None = None) -> Any:
     raise InputError(f"{str(name)!r} holds no tokenizer. Add it with tokenizer.save_pretrained(folder).")
 
 
-def _load_weights(name: str | Path, dtype: torch.dtype) -> Any:
-    with reading(name):
-        model, loaded = AutoModelForCausalLM.from_pretrained(
-            model_folder(name), dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-        )
-    if missing := sorted(loaded["missing_keys"]):  # transformers would fill them with random numbers
-        raise InputError(f"{str(name)!r} lacks {len(missing)} of its weights, such as {missing[0]}")
-    return model
-
-
 def _load_adapter(name: str | Path, base: str | Path, dtype: torch.dtype) -> Any:
     from peft import PeftModel
 
     if not (model_folder(name) / "adapter_model.safetensors").exists():  # or peft would unpickle a .bin file
         raise InputError(f"{str(name)!r} has no adapter_model.safetensors; pickled weights are not read")
-    model = _load_weights(base, dtype)
+    model = load_whole(AutoModelForCausalLM, base, dtype=dtype)
     try:
         with reading(name):
             return PeftModel.from_pretrained(model, str(model_folder(name)))
@@ -131,7 +76,10 @@ def load_model(
     if trained_on is not None and not base:
         raise InputError(f"The adapter {str(name)!r} does not say which model it belongs to. Pass base=.")
     tokenizer = load_tokenizer(name, base)
-    model = _load_adapter(name, base, dtype) if base and trained_on is not None else _load_weights(name, dtype)
+    if base and trained_on is not None:
+        model = _load_adapter(name, base, dtype)
+    else:
+        model = load_whole(AutoModelForCausalLM, name, dtype=dtype)
     return model.to(target).eval(), tokenizer
 
 

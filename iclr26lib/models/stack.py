@@ -5,6 +5,7 @@ once for the whole stack, and on a GPU the step is recorded as a CUDA graph and 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,6 @@ from torch.func import functional_call, vmap
 from iclr26lib.conventions import progress_bar, seeded
 from iclr26lib.errors import InputError
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # torch.optim.AdamW's defaults
 EAGER_STEPS = 3  # CUDA's libraries set themselves up on first use, which a graph must not record
 
 
@@ -35,6 +35,27 @@ class _Objective(nn.Module):
         return self.loss(self.model, *batch)
 
 
+def _adamw(
+    theta: Tensor, lr: float | Sequence[float], weight_decay: float | Sequence[float]
+) -> tuple[Sequence[Tensor], torch.optim.AdamW]:
+    """The rows of `theta`, and a fused optimiser of them with a group for each distinct pair of settings."""
+    columns = []
+    for name, setting in [("learning rates", lr), ("weight decays", weight_decay)]:
+        values = torch.tensor(setting, dtype=torch.float64).reshape(-1)
+        if len(values) not in (1, len(theta)):
+            raise InputError(f"Got {len(values)} {name} for {len(theta)} models")
+        columns.append(values.expand(len(theta)).tolist())
+    rows, sharing = theta.unbind(), defaultdict(list)
+    for row, *settings in zip(rows, *columns, strict=True):
+        sharing[tuple(settings)].append(row)
+    kind = torch.float32 if theta.is_cuda else theta.dtype  # the rate is a tensor, so that a graph can change it
+    groups = [
+        {"params": members, "lr": theta.new_tensor(peak, dtype=kind), "peak": peak, "weight_decay": decay}
+        for (peak, decay), members in sharing.items()
+    ]
+    return rows, torch.optim.AdamW(groups, fused=True, capturable=theta.is_cuda)
+
+
 def train_stack(
     models: Sequence[nn.Module],
     loss: Callable[..., Tensor],
@@ -43,7 +64,7 @@ def train_stack(
     steps: int,
     lr: float | Sequence[float] = 1e-3,
     schedule: Callable[[float], float] | None = None,
-    weight_decay: float = 0.0,
+    weight_decay: float | Sequence[float] = 0.0,
     clip: float | None = None,
     seed: int = 0,
     progress: bool = False,
@@ -57,7 +78,7 @@ def train_stack(
         steps: The number of updates.
         lr: One learning rate, or one for each model.
         schedule: Maps the fraction of training done to a factor on `lr`, as `warmup_cosine` does.
-        weight_decay: AdamW's decoupled decay.
+        weight_decay: AdamW's decoupled decay, or one for each model.
         clip: The greatest gradient norm, for each model separately.
         seed: Fixes randomness inside the models, such as dropout.
         progress: Show a bar.
@@ -77,14 +98,11 @@ def train_stack(
     if not shapes:
         raise InputError("The models have no parameter that requires a gradient")
 
-    # One row of `theta` is all of one model's trainable numbers, so clipping and Adam are a few whole-array operations.
+    # One row of `theta` is all of one model's trainable numbers, so clipping is a few whole-array operations.
     theta = torch.stack([torch.cat([s[name].detach().flatten() for name in shapes]) for s in states]).requires_grad_()
     fixed = {name: torch.stack([s[name] for s in states]) for name in states[0] if name not in shapes}
-    rates = theta.new_tensor(lr).reshape(-1, 1)
-    if len(rates) not in (1, len(models)):
-        raise InputError(f"Got {len(rates)} learning rates for {len(models)} models")
+    rows, optimiser = _adamw(theta.detach(), lr, weight_decay)
     factors = theta.new_tensor([schedule(step / steps) if schedule else 1.0 for step in range(steps)])
-    mean, square = torch.zeros_like(theta), torch.zeros_like(theta)  # Adam's two running averages
     losses = theta.new_empty(steps, len(models))
     done = torch.zeros(1, dtype=torch.long, device=theta.device)  # a tensor, so that a replayed graph counts too
     stacked_loss = vmap(lambda state, *xs: functional_call(objectives[0], state, xs), randomness="different")
@@ -99,11 +117,11 @@ def train_stack(
         with torch.no_grad():
             if clip is not None:
                 gradient *= (clip / (gradient.norm(dim=1, keepdim=True) + 1e-6)).clamp(max=1)
-            rate, t = rates * factors[done], (done + 1).to(theta.dtype)
-            mean.lerp_(gradient, 1 - BETA1)
-            square.lerp_(gradient.square(), 1 - BETA2)
-            direction = (mean / (1 - BETA1**t)) / ((square / (1 - BETA2**t)).sqrt() + EPSILON)
-            theta.sub_(rate * (direction + weight_decay * theta))
+            for row, own in zip(rows, gradient, strict=True):
+                row.grad = own
+            for group in optimiser.param_groups:
+                group["lr"].copy_(group["peak"] * factors[done][0])
+            optimiser.step()
             losses.index_copy_(0, done, each[None].to(losses.dtype))
             done.add_(1)
 

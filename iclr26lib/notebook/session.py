@@ -102,7 +102,7 @@ def _peak_mb() -> float:
 def emit_record() -> None:
     """Display the run's record. The runner calls this after the last cell, and moves it into the metadata."""
     run, modules = current(), imported_modules()
-    used = ("torch", "numpy", "scipy", "pandas", "matplotlib", "transformers", "peft", "ipywidgets")
+    used = ("torch", "numpy", "scipy", "pandas", "matplotlib", "transformers", "peft", "diffusers", "ipywidgets")
     record = {
         "format": FORMAT,
         "scale": run.scale,

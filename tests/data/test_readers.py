@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iclr26lib import InputError
-from iclr26lib.data import builtin_questions, load_prompts, prompts, read_examples, read_prompts
+from iclr26lib.data import builtin_questions, load_prompts, read_examples, read_prompts, tables
 
 CLEAN = ["Hello, world", "où; ça"]
 
@@ -74,7 +74,7 @@ def test_bad_files_name_the_cause(tmp_path, name, content, cause):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "a.txt").open("wb") as file:
-        file.truncate(prompts.LARGEST_FILE_MB * 10**6 + 1)
+        file.truncate(tables.LARGEST_FILE_MB * 10**6 + 1)
     with pytest.raises(InputError, match="over the limit"):
         read_prompts(tmp_path / "a.txt")
 

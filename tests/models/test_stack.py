@@ -8,7 +8,7 @@ from iclr26lib import InputError
 from iclr26lib.conventions import generator, seeded
 from iclr26lib.models.stack import train_stack, warmup_cosine
 
-STEPS, RATES = 12, [1e-2, 3e-2, 1e-3]
+STEPS, RATES, DECAYS = 12, [1e-2, 3e-2, 1e-2], [0.1, 0.1, 1.0]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
@@ -33,9 +33,11 @@ def test_equals_a_loop_with_torch_adamw(device):
     for model in models:
         model[0].bias.requires_grad_(False)
     alone = copy.deepcopy(models)
-    losses = train_stack(models, loss, batch, steps=STEPS, lr=RATES, schedule=warmup_cosine, weight_decay=0.1, clip=1)
+    losses = train_stack(
+        models, loss, batch, steps=STEPS, lr=RATES, schedule=warmup_cosine, weight_decay=DECAYS, clip=1
+    )
     for m, (model, lr) in enumerate(zip(alone, RATES, strict=True)):
-        optimiser = torch.optim.AdamW(model.parameters(), lr, weight_decay=0.1)
+        optimiser = torch.optim.AdamW(model.parameters(), lr, weight_decay=DECAYS[m])
         for step in range(STEPS):
             optimiser.param_groups[0]["lr"] = lr * warmup_cosine(step / STEPS)
             optimiser.zero_grad()

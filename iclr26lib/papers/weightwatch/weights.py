@@ -12,7 +12,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from iclr26lib.errors import InputError
-from iclr26lib.models.language import model_folder, reading
+from iclr26lib.models.hub import model_folder, reading
 
 Source = nn.Module | str | Path  # a loaded model, a folder, or a Hugging Face id
 Key = tuple[int, str]  # (block, "D" for the MLP's output matrix or "O" for attention's)
