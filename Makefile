@@ -57,7 +57,9 @@ test-models: .venv/test-installed
 test-colab: .venv/test-installed
 	$(BIN)/pytest -m colab $(ARGS)
 
+# torchattacks is a peer. Its own pins would downgrade other packages, and the attack that is timed needs none of them.
 bench: .venv/test-installed
+	$(BIN)/python $(PIP) --no-deps torchattacks
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Pin whatever .venv now holds. torch's local version label (+cpu) is dropped, so that either build will do.
