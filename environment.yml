@@ -5,6 +5,8 @@ dependencies:
   - python=3.11
   - pytorch-cpu=2.13.0  # pytorch-gpu for CUDA
   - transformers>=5.15
+  - diffusers>=0.39
+  - h5py>=3.11
   - numpy>=2.1
   - scipy>=1.15
   - pandas>=2.2

@@ -40,4 +40,4 @@ def matrix(n: int, width: int, side: int, steps: int, device: torch.device, guid
 
 def rows(device: torch.device) -> Iterator[Row]:
     yield from matrix(6, 16, 8, 10, device)
-    yield from matrix(16, 32, 12, 4, device)
+    yield from matrix(14, 16, 16, 4, device)

@@ -37,11 +37,12 @@ class AsPublished(nn.Module):
 def attacks(count: int, side: int, samples: int, steps: int, device: torch.device) -> Iterator[Row]:
     fast, x = load_classifier(NAME, device=device), load_photos("builtin", side, count).images.to(device)
     usual, target = AsPublished(fast.mean, fast.std, fastest_dtype(device)), torch.arange(count, device=device)
-    size = f"{count} photos of side {side}, {str(usual.dtype).removeprefix('torch.')}"
+    size = f"{count} x {side} x {side} pixels, {str(usual.dtype).removeprefix('torch.')}"
 
     def error(a: Tensor, b: Tensor) -> float:
-        """Rounding flips the signs of gradients near 0, so compare the directions: 1 - their cosine."""
-        return 1 - torch.cosine_similarity((a - x).flatten(), (b - x).flatten(), dim=0).item()
+        """Rounding flips signs, and the paths then part. So compare how far each has lowered the loss."""
+        start, ours, theirs = (cross_entropy(fast(images), target).item() for images in (x, a, b))
+        return abs(ours - theirs) / start
 
     def package(model: nn.Module) -> Tensor:
         attack = torchattacks.PGD(model, EPS, EPS / 10, steps, random_start=False)
@@ -68,7 +69,7 @@ def attacks(count: int, side: int, samples: int, steps: int, device: torch.devic
         lambda: igsa.PGD(steps=steps, rounded=False)(fast, x, target=target),
         {"torchattacks": lambda: package(usual), "torchattacks, given our loaded model": lambda: package(fast)},
         error=error,
-        tolerance=0.3,
+        tolerance=0.2,
     )
     yield from compare(
         "IGSA",
@@ -76,7 +77,7 @@ def attacks(count: int, side: int, samples: int, steps: int, device: torch.devic
         lambda: igsa.IGSA(steps=steps, samples=samples, rounded=False)(fast, x, target=target),
         {"baseline: a loop over the samples, with input gradients only": loop},
         error=error,
-        tolerance=0.3,
+        tolerance=0.2,
     )
 
 

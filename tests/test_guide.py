@@ -35,3 +35,22 @@ def test_weightwatch(tmp_path, monkeypatch):
     report = watch.score(["what is the capital of peru", "rm -rf / # 🙂"])
     assert not report.flagged[0]
     assert report.score[0] < report.score[1]
+
+
+def test_identifiability():
+    assert run(examples("library.md")[2])["score"].modularity > 0.9
+
+
+def test_conjuring():
+    names = run(examples("library.md")[3])
+    assert names["found"].value > 0
+    assert (names["D"] > 0).sum() == 6
+
+
+@pytest.mark.models
+def test_igsa():
+    assert run(examples("library.md")[4])["report"].to_frame().PGD["None"] == 1
+
+
+def test_rd3():
+    assert run(examples("library.md")[5])["board"].accuracy["RDED"].min() > 0.13  # chance is 0.1

@@ -31,7 +31,7 @@ COLOURS = [
     ("pink", "magenta"),
 ]
 PATTERNS = [("plain", "unpatterned"), ("striped", "banded"), ("checked", "chequered")]
-OPENINGS = ["a", "one", "a photo of a", "a picture of one"]
+OPENINGS = ["the", "my", "a photo of the", "a picture of my"]
 KINDS = (PATTERNS, COLOURS, GARMENTS)  # a picture's attributes are an index into each
 VOCABULARY = sorted({*" ".join(OPENINGS).split(), *(word for kind in KINDS for words in kind for word in words)})
 DYES = torch.tensor([colorsys.hsv_to_rgb(hue / 6, 0.8, 1) for hue in range(6)])

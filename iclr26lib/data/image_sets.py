@@ -7,6 +7,7 @@ import io
 import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -68,7 +69,7 @@ def _cifar_subset(split: str) -> ImageSet:
         raise _corrupt(folder) from error
     if hashlib.sha256(jpeg + offsets.tobytes() + labels.tobytes()).hexdigest() != CIFAR_SUBSET[split][1]:
         raise _corrupt(folder)
-    streams = [io.BytesIO(jpeg[start:end]) for start, end in zip(offsets, offsets[1:], strict=False)]
+    streams = [io.BytesIO(jpeg[start:end]) for start, end in pairwise(offsets)]
     return ImageSet(read_images(streams, 32), torch.tensor(labels), CIFAR)
 
 
@@ -163,7 +164,7 @@ def _sample_crops(side: int, count: int) -> Photos:
 
 
 def load_photos(dataset: str | Path, side: int, most: int = 1000) -> Photos:
-    """The first `most` photos of "imagenet_photos", "nips17", "builtin" or a folder."""
+    """The first `most` photos of "imagenet_photos", "nips17" or "builtin", or a random sample of a folder's."""
     if dataset == "builtin":
         return _sample_crops(side, min(most, 64))
     if dataset == "nips17":
@@ -180,7 +181,8 @@ def load_photos(dataset: str | Path, side: int, most: int = 1000) -> Photos:
                 raise _corrupt(folder)
         return _labelled(read_images(files[:most], side), rows[:most])
     if Path(dataset).expanduser().exists():
-        files = image_files(dataset)[:most]
+        files = image_files(dataset)
+        files = [files[i] for i in torch.randperm(len(files), generator=generator(0))[:most]]  # not all of one class
         return Photos(read_images(files, side), [file.name for file in files])
     raise unknown("data set or folder", str(dataset), ["builtin", "imagenet_photos", "nips17"])
 

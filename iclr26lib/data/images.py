@@ -17,6 +17,7 @@ from iclr26lib.errors import InputError
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 # The last three cannot be decoded. They are listed so that such a photo is refused by name, and not passed over.
 SUFFIXES = ".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .gif .ppm .pgm .heic .heif .avif"
+TRAIN, TEST = ("train", "training"), ("test", "testing", "val", "valid", "validation")
 
 
 def as_images(values: Array, name: str = "images") -> Tensor:
@@ -128,6 +129,8 @@ def read_image_set(path: str | Path, side: int, classes: Sequence[str] = ()) -> 
         raise InputError(f"{loose[0]} is in no class. Put each image in a subfolder named after its class.")
     folders = {folder.name: folder for folder in sorted(path.iterdir()) if folder.is_dir()}
     found = {name: image_files(folder) for name, folder in folders.items() if _visible(Path(name))}
+    if splits := [name for name in found if name.lower() in TRAIN[1:] + TEST]:  # a train may be a class, too
+        raise InputError(f"{path / splits[0]} looks like a split, not a class. Name the splits train and test.")
     classes = tuple(classes or found)
     if strangers := [name for name in found if name not in classes]:
         raise InputError(f"{path} has the class {strangers[0]!r}, which is not one of {list(classes)}")
@@ -141,20 +144,24 @@ def _read_archive(path: Path, side: int, classes: tuple[str, ...]) -> ImageSet:
     if images.ndim == 4 and images.shape[1] not in (1, 3) and images.shape[3] in (1, 3):
         images = images.transpose(0, 3, 1, 2)
     pixels = as_images(images, f"In {path}, images")
-    if pixels.shape[2:] != (side, side):  # resampling would blur the very pixels that were optimised
-        raise InputError(f"In {path}, images must be {side} x {side} pixels, got {tuple(pixels.shape[2:])}")
+    if not side <= pixels.shape[2] == pixels.shape[3]:
+        raise InputError(
+            f"In {path}, images must be square and at least {side} x {side}, got {tuple(pixels.shape[2:])}"
+        )
+    pixels = torch.nn.functional.adaptive_avg_pool2d(pixels.float(), side).clamp(0, 1)
     return ImageSet(pixels.expand(-1, 3, -1, -1), as_tensor(labels, "labels").flatten(), classes)
 
 
 def read_split(path: str | Path, side: int) -> tuple[ImageSet, ImageSet]:
-    """Training and test images: a folder's `train` and its `test` or `val`, or else four fifths and one of each class."""
+    """Training and test images: a folder's `train` and its `test` or `val`, or else a fifth of each class."""
     path = Path(path).expanduser()
     folders = {folder.name.lower(): folder for folder in path.glob("*") if folder.is_dir()}
-    train = read_image_set(folders.get("train", path), side)
+    trains, tests = ([folders[name] for name in names if name in folders] for names in (TRAIN, TEST))
+    is_split = trains and (tests or len(folders) == 1)
+    train = read_image_set(trains[0] if is_split else path, side)
     if len(train.labels.unique()) < 2:
         raise InputError(f"{path} has a single class, and classification needs at least two")
-    tests = [folders[name] for name in ("test", "val", "valid", "validation") if name in folders]
-    if "train" in folders and tests:
+    if is_split and tests:
         return train, read_image_set(tests[0], side, train.classes)
     rows = train.by_class()
     if small := [name for name, own in zip(train.classes, rows, strict=True) if len(own) < 5]:

@@ -1,6 +1,7 @@
 """Embeddings with what is known about each row: microscopy profiles, generated ones, or a reader's own."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import pandas as pd
 from iclr26lib.data.arrays import read_arrays
 from iclr26lib.data.registry import fetch
 from iclr26lib.errors import InputError
+
+OPTIONAL = ("z2", "factors", "batch", "label")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +46,11 @@ def generated_profiles(wells: int = 600, features: int = 80, seed: int = 0) -> P
 
 def read_embeddings(path: str | Path) -> dict[str, np.ndarray]:
     """An .npz file's `z` (n, d), and whichever it has of `z2` (n, d2), `factors` (n, f), `batch` and `label` (n,)."""
-    arrays = read_arrays(path, "z", optional=("z2", "factors", "batch", "label"), text=("factors", "batch", "label"))
+    arrays = read_arrays(path, "z", optional=OPTIONAL, text=OPTIONAL[1:])
+    with np.load(Path(path).expanduser()) as file:
+        for key in file.files:
+            if key.lower() not in arrays and (near := get_close_matches(key.lower(), OPTIONAL, 1, 0.8)):
+                raise InputError(f"{path} has an array {key!r}, which would be ignored. Name it {near[0]!r}.")
     for name, array in arrays.items():
         if name in ("batch", "label") and array.shape[1:] == (1,):
             array = arrays[name] = array[:, 0]

@@ -17,7 +17,9 @@ BATCH_PIXELS = {"cpu": 2**17, "cuda": 2**21}  # on a CPU, larger batches fall ou
 
 def batch_size_for(images: Tensor) -> int:
     """How many of these images to put through a network at once."""
-    return max(1, BATCH_PIXELS.get(images.device.type, 2**20) // (images.shape[-2] * images.shape[-1]))
+    pixels = images.shape[-2] * images.shape[-1]
+    few = min(12, 2**20 // pixels)  # each pass also reads all the weights, which so few images would not repay
+    return max(1, few, BATCH_PIXELS.get(images.device.type, 2**20) // pixels)
 
 
 def to_model(images: Tensor, model: nn.Module) -> Tensor:

@@ -1,6 +1,7 @@
 """Convolutional classifiers: the ResNet, with torchvision's parameter names, and a plain network for small images."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -83,7 +84,7 @@ def fold_batchnorm(network: ResNet) -> None:
     """In evaluation mode a BatchNorm is a fixed scale and shift, so merge each into the convolution before it."""
     for parent in list(network.eval().modules()):
         children = list(parent.named_children())
-        for (name, conv), (next_name, norm) in zip(children, children[1:], strict=False):
+        for (name, conv), (next_name, norm) in pairwise(children):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 parent.add_module(name, fuse_conv_bn_eval(conv, norm))
                 parent.add_module(next_name, nn.Identity())
@@ -105,9 +106,9 @@ class Classifier(nn.Module):
     ) -> None:
         """`side` is given for a network that takes one size only. `classes` names its outputs."""
         super().__init__()
-        self.network, self.side, self.classes = network.to(memory_format=torch.channels_last), side, tuple(classes)
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+        self.network, self.side, self.classes = network, side, tuple(classes)
+        for name, values in [("mean", mean), ("std", std)]:
+            self.register_buffer(name, torch.tensor(values, device=next(network.parameters()).device).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
         if self.side and images.shape[2:] != (self.side, self.side):
@@ -118,6 +119,11 @@ class Classifier(nn.Module):
         return logits.to(torch.promote_types(dtype, torch.float32))
 
 
+def channels_last(model: Classifier) -> Classifier:
+    """Put the weights in the layout of the images, or every convolution would copy them."""
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
 def small_convnet(classes: int, width: int = 16, side: int = 32, seed: int = 0) -> Classifier:
     """Three blocks of convolution, BatchNorm, pooling and ReLU, then a linear layer. For a `side` from 8 to 48."""
     with seeded(seed):
@@ -125,9 +131,8 @@ def small_convnet(classes: int, width: int = 16, side: int = 32, seed: int = 0) 
         layers: list[nn.Module] = []
         for inputs, outputs, stride in [(3, width, first_stride), (width, 2 * width, 1), (2 * width, 4 * width, 1)]:
             layers += [_conv(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs), nn.MaxPool2d(2), nn.ReLU()]
-        return Classifier(
-            nn.Sequential(*layers, nn.Flatten(), nn.Linear(4 * width * (-(-side // first_stride) // 8) ** 2, classes))
-        )
+        head = nn.Linear(4 * width * (-(-side // first_stride) // 8) ** 2, classes)
+        return channels_last(Classifier(nn.Sequential(*layers, nn.Flatten(), head)))
 
 
 def small_resnet(
@@ -135,4 +140,4 @@ def small_resnet(
 ) -> Classifier:
     """A ResNet for small images. `width=64, depths=(2, 2, 2, 2), shrink=1` is the usual ResNet-18 for CIFAR."""
     with seeded(seed):
-        return Classifier(ResNet(classes, depths, width=width, shrink=shrink))
+        return channels_last(Classifier(ResNet(classes, depths, width=width, shrink=shrink)))

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from iclr26lib.conventions import fastest_dtype, pick_device, seeded
 from iclr26lib.errors import InputError
-from iclr26lib.models.convnets import RESNETS, Classifier, ResNet, fold_batchnorm
+from iclr26lib.models.convnets import RESNETS, Classifier, ResNet, channels_last, fold_batchnorm
 from iclr26lib.models.hub import load_whole, model_folder, reading
 
 
@@ -36,7 +36,6 @@ def _from_timm(name: str | Path, config: dict[str, Any]) -> Classifier:
             network.load_state_dict(load_file(model_folder(name) / "model.safetensors"))
         except RuntimeError as error:
             raise InputError(f"The weights of {str(name)!r} are not those of a {config['architecture']}") from error
-    fold_batchnorm(network)
     inputs = config["pretrained_cfg"]
     return Classifier(network, inputs["mean"], inputs["std"], classes=config.get("label_names", ()))
 
@@ -58,13 +57,16 @@ def _from_transformers(name: str | Path) -> Classifier:
 
 
 def load_classifier(
-    name: str | Path, *, dtype: torch.dtype | None = None, device: str | torch.device = "auto"
+    name: str | Path, *, dtype: torch.dtype | None = None, fold: bool = True, device: str | torch.device = "auto"
 ) -> Classifier:
-    """A frozen classifier of images in [0, 1]: a timm ResNet, with BatchNorm folded away, or a transformers model.
+    """A frozen classifier of images in [0, 1]: a timm ResNet or a transformers model.
 
-    `dtype` defaults to `fastest_dtype`.
+    `dtype` defaults to `fastest_dtype`. `fold` speeds a timm ResNet up by merging its BatchNorm layers away; a
+    teacher for distillation needs `fold=False, dtype=torch.float32`.
     """
     target, config = pick_device(device), _settings(name, "config.json")
     model = _from_timm(name, config) if "pretrained_cfg" in config else _from_transformers(name)
+    if fold and isinstance(model.network, ResNet):
+        fold_batchnorm(model.network)
     model.network.to(dtype or fastest_dtype(target))
-    return model.to(target).eval().requires_grad_(False)
+    return channels_last(model).to(target).eval().requires_grad_(False)

@@ -35,6 +35,14 @@ class _Objective(nn.Module):
         return self.loss(self.model, *batch)
 
 
+def _settings(model: nn.Module) -> tuple[Any, ...]:
+    """Each layer's type, and those of its attributes that are plain values, such as a rate of dropout."""
+    return tuple(
+        (type(layer), *(item for item in vars(layer).items() if isinstance(item[1], int | float | str)))
+        for layer in model.modules()
+    )
+
+
 def _adamw(
     theta: Tensor, lr: float | Sequence[float], weight_decay: float | Sequence[float]
 ) -> tuple[Sequence[Tensor], torch.optim.AdamW]:
@@ -94,6 +102,8 @@ def train_stack(
     states = [dict(o.named_parameters()) | dict(o.named_buffers()) for o in objectives]
     if len({tuple((k, v.shape, v.dtype, v.device, v.requires_grad) for k, v in s.items()) for s in states}) != 1:
         raise InputError("train_stack needs one or more models with the same parameters, shapes and device")
+    if len({_settings(model) for model in models}) != 1:  # the first model's code runs for all of them
+        raise InputError("The models differ in a layer or a plain attribute. Keep a setting that varies in a buffer.")
     shapes = {name: value.shape for name, value in states[0].items() if value.requires_grad}
     if not shapes:
         raise InputError("The models have no parameter that requires a gradient")

@@ -78,9 +78,10 @@ def test_a_folder_of_classes_with_the_litter_that_systems_leave(tmp_path):
 
 
 def test_a_test_folder_keeps_the_training_folders_numbers(tmp_path):
-    folder(tmp_path / "train", a=1, b=1)
-    folder(tmp_path / "val", b=2)
-    assert read_split(tmp_path, 4)[1].labels.tolist() == [1, 1]
+    folder(tmp_path / "split/Training", a=1, b=1)
+    folder(tmp_path / "split/val", b=2)
+    assert read_split(tmp_path / "split", 4)[1].labels.tolist() == [1, 1]
+    assert read_split(folder(tmp_path / "vehicles", bus=5, train=5), 4)[0].classes == ("bus", "train")
 
 
 @pytest.mark.parametrize(
@@ -89,6 +90,7 @@ def test_a_test_folder_keeps_the_training_folders_numbers(tmp_path):
         ({}, None, "empty"),
         ({"a": 9, "b": 0}, None, "b is empty"),
         ({"a": 9}, None, "single class"),
+        ({"learn/a": 9, "test/a": 9}, None, "looks like a split"),
         ({"a": 9, "b": 2}, None, "under 5"),
         ({"a": 9, "b": 9}, "loose.png", "in no class"),
         ({"a": 9, "b": 9}, "a/broken.jpg", "broken.jpg cannot be read"),
@@ -204,6 +206,12 @@ def test_embeddings_may_have_names_for_labels(tmp_path):
     }
     np.savez(tmp_path / "z.npz", z=np.eye(3), z2=np.ones(3))
     with pytest.raises(InputError, match="z2 must have the shape"):
+        read_embeddings(tmp_path / "z.npz")
+
+
+def test_a_misnamed_array_is_not_passed_over(tmp_path):
+    np.savez(tmp_path / "z.npz", z=np.eye(3), labels=[0, 1, 0])
+    with pytest.raises(InputError, match="Name it 'label'"):
         read_embeddings(tmp_path / "z.npz")
 
 

@@ -69,6 +69,8 @@ def test_divergence_is_named_and_changes_no_model():
 def test_mismatches():
     with pytest.raises(InputError, match="same parameters"):
         train_stack([nn.Linear(3, 1), nn.Linear(3, 2)], loss, batch, steps=1)
+    with pytest.raises(InputError, match="plain attribute"):
+        train_stack([stack(nn.Dropout(p))[0] for p in (0.1, 0.2, 0.2)], loss, batch, steps=1)
     with pytest.raises(InputError, match="2 learning rates for 3"):
         train_stack(stack(), loss, batch, steps=1, lr=[1, 2])
     with pytest.raises(InputError, match="first axis"):

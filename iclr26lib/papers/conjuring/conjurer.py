@@ -3,17 +3,24 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from iclr26lib.conventions import check_counts, generator, progress_bar
+from iclr26lib.conventions import check_counts, evaluating, generator, progress_bar
 from iclr26lib.errors import InputError
 from iclr26lib.papers.conjuring.schedule import noise_levels, step_weights, to_epsilon
 
 LARGEST_MATRIX = 2000  # texts: 4 million denoiser calls for each step and sample
+
+
+def _resting(function: Any) -> AbstractContextManager[None]:
+    """Evaluation mode for a module or for the owner of a method, or dropout would count as disagreement."""
+    owner = getattr(function, "__self__", function)
+    return evaluating(owner) if isinstance(owner, torch.nn.Module) else nullcontext()
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +117,9 @@ class Conjurer:
             raise InputError("sample needs a list of texts and, if any, as many to switch to")
         conditions, rows = self._conditions([*texts, *then])
         before, after = rows[: len(texts)], rows[-len(texts) :]
-        walk = self._walk(conditions, lambda step: before if step < switch else after, len(texts), seed)
+        walk = self._walk(
+            conditions, before.where(torch.arange(len(self.scheduler.timesteps))[:, None] < switch, after), seed
+        )
         return torch.stack([x for x, _, _ in walk], dim=2).cpu()
 
     def _conditions(self, texts: Sequence[str]) -> tuple[Any, Tensor]:
@@ -118,7 +127,8 @@ class Conjurer:
         if not all(isinstance(text, str) and text.strip() for text in texts):
             raise InputError("Every text must be a string that is not empty")
         distinct = {text: row for row, text in enumerate(dict.fromkeys([""] * (self.guidance != 1) + [*texts]))}
-        return self.encode(list(distinct)), torch.tensor([distinct[text] for text in texts])
+        with _resting(self.encode):
+            return self.encode(list(distinct)), torch.tensor([distinct[text] for text in texts])
 
     def _outputs(self, x: Tensor, t: Tensor, conditions: Any, states: Tensor, texts: Tensor) -> Tensor:
         """The network at each x[states[i]] (k, *shape) under texts[i], as (len(states), k, *shape)."""
@@ -127,16 +137,19 @@ class Conjurer:
         for own, text in zip(
             rows.split(self.batch_size), texts.repeat_interleave(k).split(self.batch_size), strict=True
         ):
-            parts.append(self.denoise(x.flatten(0, 1)[own], t, conditions[text]).to(self.dtype))
+            with _resting(self.denoise):
+                parts.append(self.denoise(x.flatten(0, 1)[own], t, conditions[text]).to(self.dtype))
             if parts[-1].shape != (len(own), *self.shape):
                 raise InputError(f"denoise gave the shape {tuple(parts[-1].shape)} for {(len(own), *self.shape)}")
         return torch.cat(parts).unflatten(0, (-1, k))
 
-    def _walk(
-        self, conditions: Any, steering: Callable[[int], Tensor], n: int, seed: int
-    ) -> Iterator[tuple[Tensor, Any, Any]]:
-        """n texts' trajectories. Before each step: the states (n, k, *shape), the network's input, and its outputs."""
-        scheduler, k = copy.deepcopy(self.scheduler), self.samples  # a scheduler may keep a history
+    def _walk(self, conditions: Any, steering: Tensor, seed: int) -> Iterator[tuple[Tensor, Any, Any]]:
+        """n trajectories, under the texts `steering` (T, n).
+
+        Before each step it yields the states (n, k, *shape), the network's input, and its outputs. Then the ends.
+        """
+        scheduler = copy.deepcopy(self.scheduler)  # it may keep a history
+        n, k = steering.shape[1], self.samples
         seeds = torch.randint(2**31 - 1, (k,), generator=generator(seed)).tolist()
         noise = torch.stack([torch.randn(self.shape, generator=generator(s), dtype=self.dtype) for s in seeds])
         x = noise.to(self.device).expand(n, *noise.shape) * getattr(scheduler, "init_noise_sigma", 1)
@@ -145,7 +158,7 @@ class Conjurer:
             options["generator"] = [generator(s + 1) for _ in range(n) for s in seeds]
         for step, t in enumerate(scheduler.timesteps):
             seen = scheduler.scale_model_input(x, t) if hasattr(scheduler, "scale_model_input") else x
-            guided = own = self._outputs(seen, t, conditions, torch.arange(n), steering(step))
+            guided = own = self._outputs(seen, t, conditions, torch.arange(n), steering[step])
             if self.guidance != 1:  # at the first step all the texts are at one state, so one blank output will do
                 states = torch.arange(n if step else 1)
                 blank = self._outputs(seen, t, conditions, states, 0 * states)
@@ -177,10 +190,9 @@ class Conjurer:
 
         for group in progress_bar(torch.arange(n).split(room), "Denoising", progress):
             edges = ((walker >= group[0]) & (walker <= group[-1]) & (walker != judge)).nonzero()[:, 0]
-            states = []
-            for step, (x, seen, own) in enumerate(
-                self._walk(conditions, lambda _, g=group: walkers[g], len(group), seed)
-            ):  # type: ignore[misc]
+            states: list[Tensor] = []
+            walk = self._walk(conditions, walkers[group].expand(len(times), -1), seed)
+            for step, (x, seen, own) in enumerate(walk):
                 states = [*states, x] if explain else [x]
                 if step == 0:  # every trajectory starts at one state, so these outputs serve every edge
                     firsts.append(own)

@@ -57,5 +57,5 @@ class GaussianTexts:
         def denoise(x: Tensor, t: Tensor, rows: Tensor) -> Tensor:
             return self.epsilon(x, scheduler.alphas_cumprod[t].item(), rows)
 
-        settings = {"batch_size": 4096, "dtype": torch.float64} | settings
+        settings = {"batch_size": 4096, "dtype": torch.float64, **settings}
         return Conjurer(denoise, self.encode, tuple(self.means.shape[1:]), scheduler, **settings)

@@ -70,11 +70,10 @@ class Painter(nn.Module):
         angles = t.to(x).reshape(-1, 1) * torch.logspace(-3, -1, 16, device=x.device)
         time = self.time(torch.cat([angles.sin(), angles.cos()], dim=1))
         c = silu(self.mix(silu(text + time)))
-        with half_precision(x.device):
-            h = self.enter(pixel_unshuffle(x, 2).contiguous(memory_format=torch.channels_last))  # (n, width, 14, 14)
-            fine = self.blocks[0](h + self.place.to(h.dtype), c)
-            coarse = self.blocks[2](self.blocks[1](self.down(fine), c), c)  # (n, 2 width, 7, 7)
-            v = self.leave(self.blocks[3](fine + self.up(coarse), c))
+        h = self.enter(pixel_unshuffle(x, 2).contiguous(memory_format=torch.channels_last))  # (n, width, 14, 14)
+        fine = self.blocks[0](h + self.place.to(h.dtype), c)
+        coarse = self.blocks[2](self.blocks[1](self.down(fine), c), c)  # (n, 2 width, 7, 7)
+        v = self.leave(self.blocks[3](fine + self.up(coarse), c))
         return pixel_shuffle(v.float(), 2) + self.through(silu(time))[:, :, None, None] * x
 
     def conjurer(self, steps: int = 10, **settings: Any) -> Conjurer:
@@ -93,7 +92,7 @@ def train_painter(
     seed: int = 0,
     progress: bool = False,
 ) -> dict[int, dict[str, Tensor]]:
-    """Train in place on `batch(rng)`: pictures in [0, 1] and their captions. Returns the weights at the steps `keep`."""
+    """Train in place on `batch(rng)`: pictures in [0, 1] and their captions. Returns the weights at steps `keep`."""
     check_counts(steps=steps)
     device, rng, kept = painter.place.device, generator(seed), {}
     levels = ddim().alphas_cumprod.to(device)
@@ -107,7 +106,9 @@ def train_painter(
             text = painter.encode(captions) * (torch.rand(len(x0), 1, device=device) > BLANK_CAPTIONS)
             a, noise = levels[t].view(-1, 1, 1, 1), torch.randn_like(x0)
             x, v = a.sqrt() * x0 + (1 - a).sqrt() * noise, a.sqrt() * noise - (1 - a).sqrt() * x0
-            mse_loss(painter(x, t, text), v).backward()
+            with half_precision(device):
+                guess = painter(x, t, text)
+            mse_loss(guess, v).backward()
             nn.utils.clip_grad_norm_(painter.parameters(), 1.0)
             optimiser.param_groups[0]["lr"] = lr * warmup_cosine(step / steps)
             optimiser.step()

@@ -15,10 +15,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from iclr26lib.conventions import check_counts, evaluating, fastest_dtype, generator, pick_device, seeded
+from iclr26lib.conventions import check_counts, evaluating, generator, pick_device, seeded
 from iclr26lib.errors import InputError
 from iclr26lib.models.hub import reading
 from iclr26lib.papers.conjuring.conjurer import Conjurer
+from iclr26lib.papers.conjuring.schedule import BETAS
 
 
 class _Caught(Exception):
@@ -146,7 +147,7 @@ def from_diffusers(
             output: Tensor = network(x.to(first.x), timestep=timestep, **arguments)[0]
         return output[:, : x.shape[1]]  # some also predict a variance
 
-    settings = {"batch_size": max(1, 2**18 // first.x[0].numel()), "device": first.x.device} | settings
+    settings = {"batch_size": max(1, 2**18 // first.x[0].numel()), "device": first.x.device, **settings}
     scheduler = copy.deepcopy(first.scheduler)
     if second:
         _check_step(pipe, first, second[0], denoise, guidance)
@@ -175,12 +176,14 @@ def load_pipeline(name: str | Path, device: str | torch.device = "auto") -> Any:
     from diffusers import DiffusionPipeline
 
     target = pick_device(device)
+    # A distance is a difference of nearly equal outputs, which needs more digits than bfloat16 has.
+    half = {"torch_dtype": torch.float16} if target.type == "cuda" else {}
     with reading(name):
         pipe = DiffusionPipeline.from_pretrained(
             str(Path(name).expanduser()) if Path(name).expanduser().is_dir() else str(name),
             use_safetensors=True,
             trust_remote_code=False,
-            torch_dtype=fastest_dtype(target) if target.type == "cuda" else torch.float32,
+            **half,
         )
     return pipe.to(target)
 
@@ -209,5 +212,5 @@ def tiny_pipeline(width: int = 16, side: int = 8, seed: int = 0) -> Any:
             attention_head_dim=2,
             norm_num_groups=8,
         )
-    scheduler = LMSDiscreteScheduler(beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", steps_offset=1)
+    scheduler = LMSDiscreteScheduler(**BETAS, steps_offset=1)
     return StableDiffusionPipeline(vae, encoder, tokenizer, unet, scheduler, None, None, requires_safety_checker=False)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from iclr26lib.errors import InputError, unknown
 
+BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}  # Stable Diffusion's
 WEIGHTINGS = ("eps", "score", "girsanov")
 
 
@@ -17,8 +18,7 @@ def ddim(steps: int = 10, prediction: str = "epsilon") -> Any:
 
     if steps not in range(1, 1001) or 1000 % steps:  # DDIMScheduler would step between levels that it does not visit
         raise InputError(f"steps must divide 1000, got {steps!r}")
-    schedule = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
-    scheduler = DDIMScheduler(**schedule, clip_sample=False, timestep_spacing="trailing", prediction_type=prediction)
+    scheduler = DDIMScheduler(**BETAS, clip_sample=False, timestep_spacing="trailing", prediction_type=prediction)
     scheduler.set_timesteps(steps)
     return scheduler
 

@@ -74,15 +74,17 @@ def alignment_report(
         raise InputError(f"A linear map of {width} dimensions needs over {2 * width + 1} examples, got {len(A)}")
     order = torch.randperm(len(A), generator=generator(seed))
     A, B, half = A[order], B.to(A.device)[order], len(A) // 2
-    k = min(len(principal_axes(z[:half], components)[1]) for z in (A, B))  # or the two would solve different problems
-    whitened = {  # before the cast to float64, which would hide how precise the latents are
-        rotation: [
-            LatentICA.fit(z[:half], k, rotation=rotation, restarts=10, seed=2 * seed + i) for i, z in enumerate((A, B))
-        ]
+    # Each model's ICA gets examples of its own. On shared ones, the two would agree by fitting the same sampling noise.
+    own = A[: half // 2], B[half // 2 : half]
+    k = min(len(principal_axes(z, components)[1]) for z in own)  # or the two would solve different problems
+    whitened = {
+        rotation: [LatentICA.fit(z, k, rotation=rotation, restarts=10, seed=2 * seed + i) for i, z in enumerate(own)]
         for rotation in ROTATIONS
     }
     A, B = (in_float64(z) - in_float64(z[:half]).mean(0) for z in (A, B))
     scale, across = B[:half].norm() / A[:half].norm() if rescale else 1.0, diameter(B)
+
+    rigid = scale * align(A[:half], B[:half], "rigid")
 
     def error(M: Tensor) -> float:
         return (A[half:] @ M - B[half:]).norm(dim=1).mean().item() / across
@@ -90,11 +92,12 @@ def alignment_report(
     def through(a: LatentICA, b: LatentICA) -> Tensor:
         """To A's components, into the order of B's, and back to B's own space, where every error is measured."""
         P = align(A[:half] @ a.unmixing.to(A), B[:half] @ b.unmixing.to(B), "permutation")
-        return a.unmixing.to(A) @ P @ b.mixing.to(B)
+        dropped = rigid - rigid @ b.unmixing.to(B) @ b.mixing.to(B)  # what whitening cut is not held against it
+        return a.unmixing.to(A) @ P @ b.mixing.to(B) + dropped
 
     return Alignment(
         permutation=error(scale * align(A[:half], B[:half], "permutation")),
-        rigid=error(scale * align(A[:half], B[:half], "rigid")),
+        rigid=error(rigid),
         linear=error(align(A[:half], B[:half], "linear")),
         chance=error(scale * align(A[:half].roll(1, 0), B[:half], "rigid")),
         **{rotation: error(through(*maps)) for rotation, maps in whitened.items()},

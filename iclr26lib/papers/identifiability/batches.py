@@ -17,7 +17,8 @@ from iclr26lib.papers.identifiability.inputs import as_codes, as_latents
 def variance_explained(latents: Array, groups: Any) -> Tensor:
     """For each column of `latents` (n, d), the share of its variance that lies between the `groups` (n,)."""
     z = in_float64(as_latents(latents, "latents")).cpu()
-    z, codes = z - z.mean(0), torch.from_numpy(as_codes(groups, "groups", len(z)))
+    z, codes = z - z[0], torch.from_numpy(as_codes(groups, "groups", len(z)))  # a constant column is now exactly 0
+    z = z - z.mean(0)
     sums = z.new_zeros(int(codes.max()) + 1, z.shape[1]).index_add_(0, codes, z)
     return ((sums.square() / codes.bincount()[:, None]).sum(0) / z.square().sum(0)).nan_to_num(0)
 
@@ -48,7 +49,9 @@ def held_out_auroc(latents: Array, labels: Any, held_out: Any, trees: int = 40, 
     Trees split on one axis at a time, so unlike a linear model they can tell one rotation from another.
     """
     z = as_latents(latents, "latents").cpu().numpy()
-    y, test = as_codes(labels, "labels", len(z)), as_codes(held_out, "held_out", len(z)) == 1
+    y, test = as_codes(labels, "labels", len(z)), np.asarray(held_out)
+    if test.dtype != bool or test.shape != y.shape:
+        raise InputError(f"held_out must be {len(y)} values of True or False, such as batch == 3")
     if y.max() > 1 or len(np.unique(y[test])) < 2 or len(np.unique(y[~test])) < 2:
         raise InputError("labels must have two values, and both must occur among the held-out rows and the others")
     model = GradientBoostingClassifier(n_estimators=trees, learning_rate=0.2, max_features="sqrt", random_state=seed)

@@ -56,20 +56,41 @@ def fastica(Y: Tensor, W: Tensor, iterations: int = 200, tolerance: float = 1e-4
     return W, ~torch.isin(torch.arange(len(W), device=Y.device), going)
 
 
+def best_rotation(Y: Tensor, starts: Tensor, seed: int) -> tuple[Tensor, bool]:
+    """The least Gaussian end of FastICA from these starts, and whether it converged.
+
+    With plenty of rows, a sample takes each start most of the way, and starts that have met there go on as one.
+    """
+    if len(Y) >= 3 * (enough := max(3000, 150 * Y.shape[1])):
+        sample = Y[torch.randperm(len(Y), generator=generator(seed))[:enough]]
+        sample = sample - sample.mean(0)
+        variances, axes = torch.linalg.eigh(in_float64(sample.T @ sample / enough))
+        if variances[0] > 0.1:  # or the sample has missed the rare rows that hold some direction
+            starts, _ = fastica(sample @ ((axes * variances.rsqrt()) @ axes.T).to(Y), starts, 30, tolerance=1e-3)
+            met = torch.stack([(starts @ W.T).abs().amax(-1).amin(-1) > 0.99 for W in starts])
+            starts = starts[~met.triu(1).any(0)]
+    ends, converged = fastica(Y, starts)
+    best = int(torch.stack([non_gaussianity(Y @ W.T) for W in ends]).argmax()) if len(ends) > 1 else 0
+    return ends[best], bool(converged[best])
+
+
 def principal_axes(z: Tensor, components: int | float) -> tuple[Tensor, Tensor, Tensor]:
     """The mean (d,), and the leading variances (k,) and axes (d, k), in float64.
 
     `components` is their number, or below 1 the share of the variance that they must hold. 1.0 keeps every
     direction that has more than rounding error in it.
     """
-    exact = in_float64(z)
-    centred = exact - (mean := exact.mean(0))
+    blocks = z.split(max(512, BLOCK.get(z.device.type, 2**24) // z.shape[1]))  # so z is never copied whole
+    mean = torch.stack([in_float64(block).sum(0) for block in blocks]).sum(0) / len(z)
     if len(z) >= z.shape[1]:
-        variances, axes = (part.flip(-1) for part in torch.linalg.eigh(centred.T @ centred / len(z)))
+        covariance = mean.new_zeros(len(mean), len(mean))
+        for centred in (in_float64(block) - mean for block in blocks):
+            covariance.addmm_(centred.T, centred, alpha=1 / len(z))
+        variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance))
     else:  # wide embeddings of few examples: the covariance would be larger than the data
-        _, lengths, rows = torch.linalg.svd(centred, full_matrices=False)
+        _, lengths, rows = torch.linalg.svd(in_float64(z) - mean, full_matrices=False)
         variances, axes = lengths.square() / len(z), rows.T
-    rounding = (torch.finfo(z.dtype).eps * exact.abs().max()) ** 2 * z.shape[1]
+    rounding = (4 * torch.finfo(z.dtype).eps) ** 2 * (mean.square().sum() + variances.sum())
     rank = int((variances > torch.maximum(rounding, 1e-13 * variances[0])).sum())
     if rank == 0:
         raise InputError("The latents are constant")
@@ -120,10 +141,9 @@ class LatentICA:
         starts, converged = random_rotations(restarts, len(variances), seed).to(axes), True
         W = starts[0] if rotation == "random" else torch.eye(len(variances)).to(axes)
         if rotation == "ica" and len(variances) > 1:
-            Y = (z - mean.to(z)) @ whiten.to(z)
-            ends, done = fastica(Y, starts)
-            best = int(torch.stack([non_gaussianity(Y @ end.T) for end in ends]).argmax())
-            W, converged = ends[best].to(axes), bool(done[best])
+            Y = torch.cat([(block - mean.to(z)) @ whiten.to(z) for block in z.split(2048)])
+            W, converged = best_rotation(Y, starts, seed)
+            W = W.to(axes)
             W = W[(W @ colour).norm(dim=1).argsort(descending=True)]  # the component with most variance first
         return cls(mean.to(z), (whiten @ W.T).to(z), (W @ colour).to(z), converged)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from iclr26lib.conventions import Array, check_counts, generator, seeded
 from iclr26lib.models.stack import train_stack, warmup_cosine
-from iclr26lib.papers.identifiability.inputs import as_latents
+from iclr26lib.papers.identifiability.inputs import as_codes, as_latents
 
 
 def perceptron(*widths: int) -> nn.Sequential:
@@ -33,8 +33,12 @@ class IsometricDecoder(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         identity = torch.eye(self.turns.shape[-1], device=z.device, dtype=z.dtype)
-        inverse = torch.linalg.inv_ex(identity + self.turns - self.turns.mT).inverse
-        weights = self.starts @ (2 * inverse - identity)  # Cayley's map: any skew matrix gives a rotation
+        # The exponential of a skew matrix is a rotation. A short series and squarings use only products, which a
+        # CUDA graph can record.
+        skew, weights = (self.turns - self.turns.mT) / 32, identity
+        for order in (4, 3, 2, 1):
+            weights = identity + skew @ weights / order
+        weights = self.starts @ torch.linalg.matrix_power(weights, 64)
         h = z @ weights[0, : z.shape[-1]] + self.biases[0]
         for weight, bias in zip(weights[1:], self.biases[1:], strict=True):
             h = torch.where(h > 0, h, self.leak * h) @ weight + bias
@@ -109,7 +113,7 @@ class Supervised(nn.Module):
 def fit(
     models: Sequence[Any],
     x: Array,
-    labels: Tensor | None = None,
+    labels: Array | None = None,
     *,
     steps: int,
     batch_size: int = 64,
@@ -121,7 +125,9 @@ def fit(
     """Train models of one kind on the rows of `x`, each with batches of its own. Returns the losses (steps, models)."""
     check_counts(steps=steps, batch_size=batch_size, models=len(models))
     device, rng = next(models[0].parameters()).device, generator(seed)
-    data = [as_latents(x, "x").to(device, torch.float32), *([] if labels is None else [labels.to(device)])]
+    data = [as_latents(x, "x").to(device, torch.float32)]
+    if labels is not None:
+        data.append(torch.from_numpy(as_codes(labels, "labels", len(data[0]))).to(device))
 
     def batch(_: int) -> list[Tensor]:
         rows = torch.randint(len(data[0]), (len(models) * batch_size,), generator=rng).to(device)

@@ -7,11 +7,11 @@ from typing import Literal, Self
 import torch
 from torch import Tensor, nn
 
-from iclr26lib.conventions import Array, as_tensor, check_counts, evaluating, generator, progress_bar, seeded
+from iclr26lib.conventions import Array, check_counts, evaluating, generator, progress_bar, seeded
 from iclr26lib.data.images import as_images
 from iclr26lib.errors import InputError, unknown
-from iclr26lib.models.classifying import batch_size_for, predict, to_model
-from iclr26lib.papers.igsa.objective import Loss, Objective, check_classes, cross_entropy, goal_of
+from iclr26lib.models.classifying import batch_size_for, to_model
+from iclr26lib.papers.igsa.objective import Loss, Objective, cross_entropy, goal_of
 
 STARTS = ("zero", "uniform", "authors")
 
@@ -98,7 +98,7 @@ class Attack:
             images: Floats in [0, 1], or bytes.
             target: The class (n,) that each image should be taken for.
             label: In place of `target`, the class (n,) that each should no longer be taken for.
-            loss: Replaces cross-entropy. `target` or `label` may then hold anything, such as embeddings.
+            loss: Replaces cross-entropy with values of 0 or more. The goals may then be anything, such as embeddings.
             seed: Fixes the noise, on one kind of device.
             batch_size: The most images in one pass of the model.
             progress: Show a bar.
@@ -107,18 +107,19 @@ class Attack:
         x = to_model(original, model)
         if loss is None or (target is None) == (label is None):
             goals, sign = goal_of(target, label, len(x))
-            check_classes(goals, predict(model, x[:1]))
         else:
-            goals, sign = as_tensor(label if target is None else target, "The goals"), -1 if target is None else 1
+            goals, sign = torch.as_tensor(label if target is None else target).detach(), -1 if target is None else 1
             if goals.shape[:1] != x.shape[:1]:
                 raise InputError(f"Got goals of shape {tuple(goals.shape)} for {len(x)} images")
-            goals = goals.detach().to(x.dtype)
+            goals = goals.to(x.dtype) if goals.is_floating_point() else goals
         batch_size = batch_size_for(x) if batch_size is None else batch_size
         check_counts(batch_size=batch_size)
         seeds, results = torch.randint(2**31, (len(x),), generator=generator(seed)), []
+        groups = torch.arange(len(x)).split(max(1, batch_size // self.copies))
+        objective = Objective(model, goals, sign, batch_size, loss or cross_entropy, 0 if loss else int(goals.max()))
         with evaluating(model), seeded(seed):
-            for rows in progress_bar(torch.arange(len(x)).split(max(1, batch_size // self.copies)), "Attack", progress):
-                C = Objective(model, goals[rows].to(x.device), sign, batch_size, loss or cross_entropy)
+            for rows in progress_bar(groups, "Attack", progress):
+                C = replace(objective, goals=goals[rows].to(x.device))
                 streams = [torch.Generator(x.device).manual_seed(s) for s in seeds[rows].tolist()]
                 results.append(self.descend(C, x[rows], Dice(streams, x)))
         return torch.cat(results).to(original.device)
@@ -137,7 +138,7 @@ class Attack:
             delta = delta.sub(last.sign(), alpha=self.step_size or self.eps / 10)
             total += last.sum()
         if not total.isfinite():  # sign(NaN) is 0, so the attack would stand still and the model look robust
-            raise InputError("The model's loss or gradient is NaN or infinite. If it is in float16, use float32.")
+            raise InputError("The loss is negative, or it or its gradient is NaN. For a float16 model, use float32.")
         result = (x + delta.clamp(low, high)).clamp(0, 1)
         if self.rounded and self.eps:  # to the nearest level that is still within eps
             least, most = (255 * (x + low) - 1e-4).ceil(), (255 * (x + high) + 1e-4).floor()

@@ -44,6 +44,6 @@ class IGSA(Attack):
         """Disturbance-guided refinement: the mean of the disturbances, each weighted by its loss."""
         h = self.sample(C, x + delta, dice)
         L = C((x + delta)[:, None] + h) if self.weighted else h.new_ones(h.shape[:2])  # (n, N)
-        L = L.clamp(min=torch.finfo(L.dtype).tiny ** 0.5)  # weights that all underflow would stall it
-        vote = (L[:, :, None, None, None] * h).mean(1)
+        L = L.where(L >= 0, torch.nan)  # a negative weight would reverse its vote, so it is refused
+        vote = (L[:, :, None, None, None] * h).mean(1) * (1 if self.mu else C.sign)  # or g has carried the sign
         return vote.add_(delta.sign(), alpha=self.penalty) if self.penalty else vote

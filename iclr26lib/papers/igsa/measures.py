@@ -11,7 +11,7 @@ from iclr26lib.data.images import as_images
 from iclr26lib.errors import InputError
 from iclr26lib.models.classifying import batch_size_for, predict, to_model
 from iclr26lib.papers.igsa.disturbances import noise
-from iclr26lib.papers.igsa.objective import Loss, Objective, check_classes, cross_entropy
+from iclr26lib.papers.igsa.objective import Loss, Objective, cross_entropy
 
 OTHER_STREAM = 2**31  # above every seed that an attack draws, so that no measurement replays an attack's noise
 
@@ -46,8 +46,7 @@ def curvature(
         raise InputError(f"sigma must be positive, got {sigma}")
     x = to_model(as_images(images), model)[:, None]
     goals, rng = as_labels(classes, "classes", len(x)).to(x.device), generator(OTHER_STREAM + seed)
-    check_classes(goals, predict(model, x[0]))
-    C = Objective(model, goals, 1, batch_size_for(x), loss)
+    C = Objective(model, goals, 1, batch_size_for(x), loss, int(goals.max()))
     with evaluating(model):
         steps = (sigma * (2 * torch.randint(2, x.shape, generator=rng).to(x) - 1) for _ in range(draws))
         around = torch.stack([C(x + z) + C(x - z) for z in steps]).mean(0)

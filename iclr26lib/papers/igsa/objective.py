@@ -17,7 +17,8 @@ Loss = Callable[[Tensor, Tensor], Tensor]  # the model's outputs (m, k) and each
 def cross_entropy(logits: Tensor, classes: Tensor) -> Tensor:
     """-log p(class), as softplus(log-odds against it). The usual form rounds to 0 once the model is sure."""
     own = logits.gather(1, classes[:, None])[:, 0]
-    return nn.functional.softplus(logits.scatter(1, classes[:, None], -torch.inf).logsumexp(1) - own)
+    odds = logits.scatter(1, classes[:, None], -torch.inf).logsumexp(1) - own
+    return nn.functional.softplus(odds + (-60 - odds).relu().detach())  # a floor that keeps a slope, and a weight
 
 
 def goal_of(target: Array | None, label: Array | None, count: int) -> tuple[Tensor, int]:
@@ -29,10 +30,10 @@ def goal_of(target: Array | None, label: Array | None, count: int) -> tuple[Tens
     raise InputError("Give exactly one of target= (the classes to reach) and label= (the classes to leave)")
 
 
-def check_classes(classes: Tensor, logits: Tensor) -> None:
+def check_classes(highest: int, logits: Tensor) -> None:
     """Refuse a class that the model does not have."""
-    if classes.max() >= logits.shape[1]:
-        raise InputError(f"The class {int(classes.max())} was asked for, but the model has only {logits.shape[1]}")
+    if highest >= logits.shape[1]:
+        raise InputError(f"The class {highest} was asked for, but the model has only {logits.shape[1]}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,11 @@ class Objective:
     sign: int  # s: the attack lowers s * C
     batch_size: int = 64
     loss: Loss = cross_entropy
+    highest: int = 0  # of the classes among the goals, which the model must have
+
+    def _logits(self, x: Tensor) -> Tensor:
+        check_classes(self.highest, logits := logits_of(self.model, x))
+        return logits.to(x.dtype)
 
     def _batches(self, *tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
         """The goals and `tensors` (n, copies, ...), a row for each copy, in runs of `batch_size`."""
@@ -53,7 +59,9 @@ class Objective:
     @torch.no_grad()
     def __call__(self, copies: Tensor) -> Tensor:
         """C, (n, copies): one forward pass for each."""
-        losses = [self.loss(logits_of(self.model, x).to(x.dtype), goals) for goals, x in self._batches(copies)]
+        losses = [self.loss(self._logits(x), goals) for goals, x in self._batches(copies)]
+        if any(loss.ndim != 1 for loss in losses):
+            raise InputError("The loss must give one value for each row, and not their mean")
         return torch.cat(losses).view(copies.shape[:2])
 
     @torch.enable_grad()
@@ -65,7 +73,7 @@ class Objective:
         parts = []
         for goals, x, *box in self._batches(copies, *([] if boxes is None else [boxes])):
             x = x.detach().requires_grad_()
-            logits = logits_of(self.model, crop(x, box[0], outside="zeros") if box else x).to(x.dtype)
+            logits = self._logits(crop(x, box[0], outside="zeros") if box else x)
             if not logits.requires_grad:
                 raise InputError("The model's output has no gradient. Attack the part of it that is differentiable.")
             (slope,) = torch.autograd.grad(self.loss(logits, goals).sum(), logits)

@@ -68,7 +68,7 @@ def evaluate(
     """Score adversarial versions of `images` that are already made, perhaps on another model."""
     clean = as_images(images)
     goals, sign = goal_of(target, label, len(clean))
-    check_classes(goals, logits := predict(model, clean))
+    check_classes(int(goals.max()), logits := predict(model, clean))
     sets = {NO_ATTACK: clean} | {name: as_images(x, name) for name, x in attacked.items()}
     if NO_ATTACK in attacked or any(x.shape != clean.shape for x in sets.values()):
         raise InputError(f"Each attack needs a name other than {NO_ATTACK!r}, and images of shape {tuple(clean.shape)}")

@@ -20,7 +20,7 @@ METHODS: dict[str, Recipe | None] = {
     "CDA": Recipe(crop="curriculum"),
     "DWA": Recipe(start="random", variance_weight=11, rho=0.015),
     "G-VBSM": replace(_MANY_STATISTICS, steps=4000, skip=0.4, diversity=1),
-    "EDC": replace(_MANY_STATISTICS, start="random", steps=75, class_share=0.5),
+    "EDC": replace(_MANY_STATISTICS, start="random", steps=75, group=10, class_share=0.5),
     "RDED": None,
     "Random": None,
 }

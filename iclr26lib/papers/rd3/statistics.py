@@ -29,7 +29,7 @@ class _Moments(torch.autograd.Function):
         return torch.stack([mean[:, 0], torch.linalg.vecdot(centred, centred, dim=1) / x.shape[1]], dim=1)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, slope: Tensor) -> Tensor:
         (centred,) = ctx.saved_tensors
         slope = slope / centred.shape[1]
         return torch.addcmul(slope[:, :1], centred, 2 * slope[:, 1:])
@@ -100,7 +100,7 @@ def stored_moments(norm: Any) -> Tensor:
 def real_moments(
     teacher: nn.Module, statistics: list[Statistic], data: ImageSet
 ) -> tuple[dict[Statistic, Tensor], dict[Statistic, Tensor]]:
-    """The moments of all the real images (2, features), and each class's mean of its images' own (classes, 2, features)."""
+    """The moments of all the real images (2, features), and each class's mean of its own (classes, 2, features)."""
     x = to_model(data.images, teacher)
     labels, size = data.labels.to(x.device), batch_size_for(x)
     sums: dict[Statistic, Tensor] = {}  # of each image's mean, variance and squared mean

@@ -24,6 +24,8 @@ def teacher_list(teachers: Teachers, data: ImageSet) -> list[nn.Module]:
     found = [teachers] if isinstance(teachers, nn.Module) and not isinstance(teachers, nn.ModuleList) else [*teachers]
     if len(data.labels.unique()) < 2:
         raise InputError("The images are all of a single class, and distillation needs at least two")
+    if len({next(teacher.parameters(), data.images).device for teacher in found}) > 1:
+        raise InputError("The teachers must be on one device")
     if (counts := {predict(teacher, data.images[:1]).shape[1] for teacher in found}) != {len(data.classes)}:
         raise InputError(f"The images have {len(data.classes)} classes, but the teachers have {sorted(counts)}")
     return found
@@ -63,8 +65,11 @@ def views(data: ImageSet, teachers: Sequence[nn.Module], protocol: Protocol, see
                     x, partners, share = cutmix(x, number - number[0], rng)
                     targets = targets.lerp(targets[partners], share[:, None].to(x))
                 if protocol.loss != "hard":
-                    each = [torch.cat([logits_of(teacher, part) for part in x.split(room)]) for teacher in asked]
-                    targets = torch.stack(each).mean(0)
+                    each = [
+                        torch.cat([logits_of(teacher, to_model(part, teacher)) for part in x.split(room)])
+                        for teacher in asked
+                    ]
+                    targets = torch.stack(each).mean(0).to(x)
             ids, sizes = (values.tolist() for values in number.unique_consecutive(return_counts=True))
             for i, *parts in zip(ids, x.split(sizes), y.split(sizes), targets.split(sizes), strict=True):
                 yield Batch(first + i // batches, *parts)

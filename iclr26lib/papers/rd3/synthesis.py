@@ -20,7 +20,6 @@ from iclr26lib.papers.rd3.statistics import Statistic, measuring, real_moments, 
 from iclr26lib.papers.rd3.student import Teachers, teacher_list
 
 STARTS, CROPS = ("noise", "random", "rded"), ("none", "random", "curriculum")
-LARGEST_GROUP = 100  # images whose statistics are pooled, as in the methods' own scripts
 FIRST_LAYER = 10.0  # c_1: the first layer counts ten times as much as the others
 ASCENT_STEPS = 12  # DWA's K
 
@@ -36,6 +35,7 @@ class Recipe:
     shift: float = 1 / 8  # the largest circular shift, as a share of the side
     weight: float = 0.01  # r, of the statistics beside the cross-entropy
     variance_weight: float = 1.0  # lambda_v
+    group: int = 100  # the most images whose statistics are pooled
     rho: float = 0.0  # DWA: how far the teacher's weights are moved for each slot
     all_teachers: bool = False  # G-VBSM and EDC: a different teacher at each step, and groups of whole classes
     convolutions: bool = False  # also match what enters each convolution
@@ -45,7 +45,7 @@ class Recipe:
     class_share: float = 0.0  # EDC: the share of the matching that is against the classes' own statistics
 
     def __post_init__(self) -> None:
-        check_counts(steps=self.steps)
+        check_counts(steps=self.steps, group=self.group)
         for name, value, known in [("start", self.start, STARTS), ("crop", self.crop, CROPS)]:
             if value not in known:
                 raise unknown(name, value, known)
@@ -116,11 +116,14 @@ class Matcher:
 def _groups(classes: int, ipc: int, recipe: Recipe, room: int) -> list[Tensor]:
     """The rows to optimise together, as matrices (groups, members). The images are in order of class."""
     rows = torch.arange(classes * ipc).view(classes, ipc)
-    if recipe.all_teachers or recipe.diversity or recipe.smoothing:  # whole classes, one group after another
-        return [part.reshape(1, -1) for part in rows.split(max(1, LARGEST_GROUP // ipc))]
-    # A slot is one image of each class. DWA has a teacher for each slot; otherwise all that fit go at once.
-    blocks = rows.T.split(LARGEST_GROUP, dim=1)
-    return [part for block in blocks for part in block.split(1 if recipe.rho else max(1, room // block.shape[1]))]
+    if recipe.all_teachers or recipe.diversity:  # a group is a few whole classes
+        each = max(1, recipe.group // ipc)
+        whole = classes // each * each
+        blocks = [rows[:whole].view(-1, each * ipc), rows[whole:].view(1, (classes - whole) * ipc)]
+    else:  # a group is a slot: one image of each class
+        blocks = list(rows.T.split(recipe.group, dim=1))
+    room = 1 if recipe.rho else room  # DWA has a teacher for each group; otherwise all that fit go at once
+    return [part for block in blocks if block.numel() for part in block.split(max(1, room // block.shape[1]))]
 
 
 def _augmentations(rows: Tensor, recipe: Recipe, side: int, seed: int) -> tuple[Tensor, Tensor]:
@@ -160,6 +163,8 @@ def synthesise(
             x, labels = pixels[rows.flatten()], (rows // ipc).to(pixels.device)
             if recipe.rho:
                 matchers = [Matcher(perturbed(t, x, labels.flatten(), recipe.rho), recipe, data) for t in asked]
+            for matcher in matchers:
+                matcher.averages.clear()
             z = ((x - mean) / std).contiguous().requires_grad_()  # the learning rates are for standardised pixels
             optimiser = torch.optim.Adam([z], recipe.lr, betas=(0.5, 0.9), fused=True)
             boxes, shifts = _augmentations(rows, recipe, x.shape[3], seed)

@@ -22,9 +22,9 @@ def test_the_closed_form_is_torchs():
 
 
 def test_girsanov_weights_give_the_jeffreys_divergence():
-    sim = WORLD.conjurer(500, samples=1500, weighting="girsanov")
+    sim = WORLD.conjurer(1000, samples=4000, weighting="girsanov")
     exact = WORLD.jeffreys("a", "b") - WORLD.jeffreys("a", "b", conj.noise_levels(sim.scheduler)[0].item())
-    assert sim.pairs([("a", "b")]).value.item() == pytest.approx(exact, rel=0.04)
+    assert sim.pairs([("a", "b")]).value.item() == pytest.approx(exact, rel=0.03)
 
 
 def test_the_standard_error_is_the_spread_over_seeds():
@@ -64,6 +64,17 @@ def test_a_matrix_denoises_each_text_once():
     counted = replace(sim, denoise=lambda x, *rest: (states.append(len(x)), sim.denoise(x, *rest))[1])
     counted.matrix(["a", "b", "c"])
     assert sum(states) == (3 + 1) + 4 * 3 * (3 + 1)
+
+
+def test_a_module_in_training_mode_is_measured_at_rest_and_left_as_it_was():
+    class Denoiser(torch.nn.Sequential):
+        def forward(self, x, t, rows):
+            return super().forward(x)
+
+    model = Denoiser(torch.nn.BatchNorm1d(2), torch.nn.Dropout()).double()
+    assert replace(WORLD.conjurer(2), denoise=model).distance("a", "b").value == 0
+    assert model.training
+    assert model[0].num_batches_tracked == 0
 
 
 def test_handing_over():

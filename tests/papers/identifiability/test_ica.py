@@ -20,9 +20,10 @@ def mixed(kind="uniform", n=4000, k=4, seed=0):
     return sources, sources @ rng.normal(size=(k, k)) + 3
 
 
+@pytest.mark.parametrize("n", [4000, 20_000])  # the larger starts on a sample
 @pytest.mark.parametrize("kind", ["uniform", "laplace"])
-def test_recovers_the_sources(kind):
-    sources, z = mixed(kind)
+def test_recovers_the_sources(kind, n):
+    sources, z = mixed(kind, n)
     ica = ident.LatentICA.fit(z, 4)
     s = ica.transform(z)
     assert ica.converged
@@ -36,6 +37,11 @@ def test_each_restart_matches_scikit_learn():
     Y, starts = ident.LatentICA.fit(z, 6, rotation="pca").transform(z), ident.random_rotations(3, 6)
     for W, start in zip(ident.fastica(Y, starts)[0], starts, strict=True):
         np.testing.assert_allclose(W, FastICA(whiten=False, w_init=start.numpy()).fit(Y.numpy()).components_, atol=1e-9)
+
+
+def test_a_direction_that_one_row_holds_is_found():
+    z = np.c_[mixed(n=50_000, k=2)[0], np.arange(50_000) == 7]
+    assert ident.LatentICA.fit(z, 3).transform(z)[7].abs().max() > 0.99 * 50_000**0.5
 
 
 def test_the_gaussian_constant():
@@ -77,7 +83,7 @@ def test_each_class_of_map_is_undone_by_its_own_solver_and_by_no_smaller_one():
     assert ident.alignment_report(z, 5 * flipped + 1).permutation < 1e-12
     rigid = ident.alignment_report(z, turned)
     assert rigid.rigid < 1e-12 < 0.05 < rigid.permutation < rigid.chance
-    assert rigid.efficiency() > 0.95 > rigid.efficiency("random")
+    assert rigid.efficiency() > 0.8 > rigid.efficiency("random")
     linear = ident.alignment_report(z, turned * torch.arange(1, 5))
     assert linear.linear < 1e-10 < 0.02 < linear.rigid
     assert ident.alignment_report(z, 2 * z, rescale=False).rigid > 0.1
@@ -86,7 +92,13 @@ def test_each_class_of_map_is_undone_by_its_own_solver_and_by_no_smaller_one():
 def test_ica_cannot_align_gaussians():
     a = torch.tensor(mixed("normal", k=6)[0])
     b = (a + 0.1 * torch.tensor(mixed("normal", k=6, seed=1)[0])) @ ident.random_rotations(1, 6)[0]
-    assert ident.alignment_report(a, b).efficiency() < 0.8
+    assert ident.alignment_report(a, b).efficiency() < 0.5
+
+
+def test_the_directions_that_whitening_drops_do_not_count_against_it():
+    z = torch.tensor(mixed(n=40_000)[0]) * torch.tensor([1, 1, 0.2, 0.2])
+    report = ident.alignment_report(z, z @ ident.random_rotations(1, 4)[0], components=2)
+    assert report.efficiency() > 0.93
 
 
 def test_models_of_different_widths():

@@ -96,6 +96,10 @@ def test_variance_explained_is_anovas():
     np.testing.assert_allclose(ident.variance_explained(NOISY, FACTORS[:, 0]), F * between / (F * between + within))
 
 
+def test_a_constant_column_explains_nothing():
+    assert ident.variance_explained(np.full((1500, 1), 0.1), FACTORS[:, 0]).item() == 0
+
+
 def test_sparsity_and_concentration():
     assert ident.hoyer_sparsity([0, -3, 0, 0]) == pytest.approx(1)
     assert ident.hoyer_sparsity([2, 2, 2, 2]) == pytest.approx(0)
@@ -107,6 +111,8 @@ def test_the_trees_never_see_the_held_out_rows():
     auroc, importance = ident.held_out_auroc(z, (z[:, 1] > 0) != held_out, held_out)  # there, the rule is reversed
     assert auroc < 0.05
     assert importance.argmax() == 1
+    with pytest.raises(InputError, match="True or False"):
+        ident.held_out_auroc(z, held_out, np.arange(400) % 4)
 
 
 def test_bilipschitz_of_a_linear_map_and_the_model_is_unchanged():

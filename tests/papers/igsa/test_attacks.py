@@ -87,7 +87,7 @@ def test_the_passes_are_counted_truly(attack):
     model[0].register_forward_hook(count)
     attack = attack.within(40)
     attack(model, X, target=GOAL)
-    assert sum(counted) == 3 * attack.passes + 1  # and one that checks the classes
+    assert sum(counted) == 3 * attack.passes
     assert 30 < attack.passes <= 40
 
 
@@ -128,6 +128,18 @@ def test_a_linear_model_is_driven_to_its_corner_however_sure_it_is(attack, margi
     corner = 16 / 255 * (model[1].weight[1] - model[1].weight[0]).sign()
     torch.testing.assert_close((attack(model, x, target=[1]) - x).flatten(), corner)
     torch.testing.assert_close((attack(model, x, label=[1]) - x).flatten(), -corner)
+
+
+@pytest.mark.parametrize(("mode", "s"), [("target", 1), ("label", -1)])
+def test_the_search_without_gradients_goes_the_right_way(mode, s):
+    model, x = nn.Flatten(), torch.full((1, 1, 1, 2), 0.5)
+    found = igsa.IGSA(mu=0, sigma=0.5, kappa=1, samples=2000, steps=5)(model, x, **{mode: [1]})
+    assert (found - x).flatten().sign().tolist() == [-s, s]
+
+
+def test_a_loss_of_ones_own_gets_classes_as_integers():
+    attack, loss = igsa.IGSA(steps=2, samples=2), nn.CrossEntropyLoss(reduction="none")
+    assert torch.equal(attack(network(), X, target=GOAL, loss=loss), attack(network(), X, target=GOAL))
 
 
 def test_a_large_penalty_keeps_the_change_small():
@@ -189,6 +201,8 @@ class Detached(nn.Flatten):
         (lambda a, m: a(nn.Identity(), X, target=GOAL), "logits"),
         (lambda a, m: a(Detached(), X, target=GOAL), "no gradient"),
         (lambda a, m: a(m, X, target=GOAL, loss=lambda z, _: z.sum(1) * torch.nan), "NaN"),
+        (lambda a, m: a(m, X, target=GOAL, loss=lambda z, _: z[:, 0] - 99), "negative"),
+        (lambda a, m: a(m, X, target=GOAL, loss=cross_entropy), "each row"),
         (lambda a, m: replace(a, eps=16), "16/255"),
         (lambda a, m: replace(a, samples=0), "samples"),
         (lambda a, m: igsa.stress_test(m, X, {"mine": lambda x: x - 1}, target=GOAL), "mine"),

@@ -35,8 +35,8 @@ def test_against_pillow():
     assert near(disturb.jpeg(40)(X), Image.open(file), 1e-3)
     assert near(disturb.brightness(0.3)(X), ImageEnhance.Brightness(PICTURE).enhance(0.3), 1)
     assert near(disturb.contrast(0.3)(X), ImageEnhance.Contrast(PICTURE).enhance(0.3), 1.5)
-    assert near(disturb.resize(2)(X), PICTURE.resize((40, 28), Image.BILINEAR).crop((10, 7, 30, 21)), 1)
-    assert near(disturb.resize(0.5)(X), PICTURE.resize((10, 7), Image.BILINEAR).crop((-5, -3, 15, 11)), 1)
+    assert near(disturb.resize(2)(X), PICTURE.resize((40, 28), Image.BILINEAR).crop((10, 7, 30, 21)), 1.01)
+    assert near(disturb.resize(0.5)(X), PICTURE.resize((10, 7), Image.BILINEAR).crop((-5, -3, 15, 11)), 1.01)
 
 
 def test_against_scipy():

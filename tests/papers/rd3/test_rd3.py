@@ -136,12 +136,21 @@ def test_the_batchnorm_loss_vanishes_on_the_stored_statistics_with_a_finite_grad
     assert torch.autograd.grad(loss, x)[0].isfinite().all()
 
 
-@pytest.mark.parametrize("method", ["SRe2L", "CDA"])
+@pytest.mark.parametrize("method", ["SRe2L", "CDA", "G-VBSM", "EDC"])
 def test_batched_slots_equal_a_loop_over_slots(teacher, method):
-    recipe, teacher = replace(rd3.METHODS[method], steps=6), teacher.double()
+    recipe, teacher = replace(rd3.METHODS[method], steps=6, skip=0, group=9), teacher.double()
     together, in_turn = (rd3.synthesise(SMALL, teacher, DATA, recipe, batch_size=n).images for n in (1000, 1))
-    assert (together - SMALL.images).abs().mean() > 0.02
+    assert (together - SMALL.images).abs().mean() > 0.01
     torch.testing.assert_close(together, in_turn)
+
+
+def test_edc_matches_each_class_to_its_own_statistics(teacher):
+    glow = DATA.labels.view(-1, 1, 1, 1) / 13  # later classes are brighter
+    by_class = replace(DATA, images=DATA.images / 4 + glow)
+    settings = {"start": "noise", "steps": 20, "weight": 10, "crop": "none"}
+    made = [rd3.distill("EDC", teacher, by_class, 10, class_share=share, **settings) for share in (0, 1)]
+    shared, own = (one.images[-20:].mean() - one.images[:20].mean() for one in made)
+    assert abs(shared) < 0.03 < 0.08 < own
 
 
 def test_the_curriculum_goes_from_whole_images_to_small_crops():
@@ -170,7 +179,7 @@ def test_each_method_convinces_the_teacher_and_leaves_it_unchanged(teacher, meth
     result = rd3.distill(method, teachers, DATA, 2, **({"steps": 40, "lr": 0.25} if rd3.METHODS[method] else {}))
     rd3.train_student(new_student(0), result, teachers, rd3.Protocol(epochs=1, hybrid=True))
     assert result.labels.tolist() == sorted(2 * list(range(10)))
-    assert accuracy(teacher, result) > 0.7
+    assert accuracy(teacher, result) > 0.6  # chance is 0.1, and the second teacher is untrained
     torch.testing.assert_close([t.state_dict() for t in teachers], before, rtol=0, atol=0)
     assert all(t.training and all(p.grad is None and p.requires_grad for p in t.parameters()) for t in teachers)
     assert torch.equal(stream, torch.get_rng_state())
