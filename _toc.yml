@@ -6,12 +6,17 @@ parts:
       - file: book/parts/representations
         sections:
           - file: notebooks/icl_manifolds
+          - file: notebooks/identifiability
+          - file: notebooks/conjuring
       - file: book/parts/graphs
       - file: book/parts/attacks
         sections:
+          - file: notebooks/igsa
           - file: notebooks/weightwatch
       - file: book/parts/values
       - file: book/parts/smaller
+        sections:
+          - file: notebooks/rd3
       - file: book/parts/robots
   - caption: The guide
     chapters:
