@@ -70,7 +70,7 @@ def infomec(n: int, count: int, d: int) -> list[Row]:
         return [found.modularity, found.explicitness, found.compactness]
 
     size = f"{n:,} examples, {count} factors, {d} latents"
-    return compare("InfoMEC", size, ours, {"scikit-learn": reference}, tolerance=0.01, settle=True)
+    return compare("InfoMEC", size, ours, {"scikit-learn": reference}, tolerance=0.01, settle=n < 5000)
 
 
 def rows(device: torch.device) -> Iterator[Row]:

@@ -210,6 +210,23 @@ nb.claim(
 
 # %% [markdown]
 # A rotation can only fit better than a permutation, so a ratio below 1 would prove nothing, and we ask for 0.8. The pattern is the paper's. Notice the classifier. The deeper the layer, the less a rotation explains, while a linear map goes on fitting well: late layers agree on *what* to keep, but not on how much to stretch it.
+#
+# There is another way to see why single axes mislead. Take each latent of one autoencoder, and correlate it with each latent of its partner.
+
+# %% tags=["plot"]
+A, B = (z.double() - z.double().mean(0) for z in latents["Autoencoder"][:2])
+fig, axes = nb.figure(2, height=3.0, sharey=True)
+views = {"After the best permutation": "permutation", "After the best rigid map": "rigid"}
+for ax, (title, kind) in zip(axes, views.items(), strict=True):
+    correlations = torch.cat([A @ ident.align(A, B, kind), B], dim=1).T.corrcoef()[:8, 8:]
+    shown = ax.imshow(correlations, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
+    ax.set(title=title, xlabel="latent of the second run")
+axes[0].set(ylabel="latent of the first run")
+fig.colorbar(shown, ax=axes, label="correlation")
+nb.show(fig, "Two tables of correlations between the latents of two runs.")
+
+# %% [markdown]
+# On the left, most latents have only a loose match, and resemble several others as much. After a rotation, the diagonal is close to 1: each of the second run's latents was there all along, as a mixture of the first run's. The colour off the diagonal remains, because a run's own latents are correlated with each other.
 
 # %% [markdown]
 # ## Why a rotation?
@@ -618,9 +635,23 @@ for id, text, rival, paper in [
     )
 
 # %% [markdown]
-# One rotation, found with no labels, turns a tangle into four clean dials. It needed no special loss, and it is at least a match for the $\beta$-VAE, whose scores vary far more from seed to seed. On our development seeds that lead was unclear. Here, unlike with the garments, PCA is not enough. The spot's two positions have the same variance, so the principal axes cannot choose between "across" and "diagonally".
+# Behind those scores are the tables $N$. Here they are for one run of three methods.
+
+# %% tags=["plot"]
+fig, axes = nb.figure(3, height=2.5, sharey=True)
+for ax, name in zip(axes, ["Autoencoder", OURS, "ICA on pixels"], strict=True):
+    N = scored[0][name].nmi
+    N = N[:, N.argmax(0).argsort(stable=True)]  # each latent under the factor that it holds most of
+    shown = ax.imshow(N, cmap="Oranges", vmin=0, vmax=1, aspect="auto")
+    ax.set(title=name, xlabel="latent", xticks=range(N.shape[1]))
+axes[0].set_yticks(range(count), names)
+fig.colorbar(shown, ax=axes, label="share of the entropy")
+nb.show(fig, "Three tables of mutual information between factors and latents.")
+
+# %% [markdown]
+# A good table has one dark cell in each row and each column. One rotation, found with no labels, turns a tangle into four clean dials. It needed no special loss, and it is at least a match for the $\beta$-VAE, whose scores vary far more from seed to seed. On our development seeds that lead was unclear. Here, unlike with the garments, PCA is not enough. The spot's two positions have the same variance, so the principal axes cannot choose between "across" and "diagonally".
 #
-# Read the other columns too. No rotation can change explicitness, so where the first rows differ in it, that is their different weight decays. ICA on pixels keeps more components than there are factors. That makes every factor easy to read, but spreads each over several axes, and its compactness shows it. The last two rows are a warning of the same kind: give the autoencoder spare latents, and it is apt to use them for curved copies of the factors, which no rotation removes.
+# Read the other two scores too. No rotation can change explicitness, so where the first rows differ in it, that is their different weight decays. ICA on pixels keeps more components than there are factors. That makes every factor easy to read, but spreads each over several axes, and its compactness shows it. The last two rows are a warning of the same kind: give the autoencoder spare latents, and it is apt to use them for curved copies of the factors, which no rotation removes.
 
 # %% [markdown]
 # ### Where the theorem runs out

@@ -390,6 +390,24 @@ lead(
 # The other half does not survive an equal budget. Plain EOT is a match for IGSA, as the family likeness led us to expect. And DIM, left to run for as long, is far ahead of both. Look at the columns for resizing and perspective, where noise is of almost no help. DIM has in effect rehearsed resizing, so that column flatters it, but it leads on the others too. Our reading is that *what* you rehearse matters more than how cleverly you sample it. Resampling an image blurs it and moves its pixels, and that is what most real disturbances do. Give IGSA the same rehearsal, and it closes most of the gap.
 #
 # For a model's owner, the warning only gets louder. An attack from 2019 survives each of the seven disturbances on half of the photos or more.
+#
+# It helps to look at the changes themselves. Below is the middle of one photo's $\delta$ from each attack, magnified so that $\pm\epsilon$ spans the whole range of colour, and what is left of it after a blur.
+
+# %% tags=["plot"]
+fig, axes = nb.figure(4, 2, height=3.9)
+middle = slice(x.shape[3] // 4, 3 * x.shape[3] // 4)
+for column, name in zip(axes.T, ["PGD", "EOT", "IGSA", "DIM"], strict=True):
+    delta = (0.5 + (report.images[name][:1] - x[:1]) / (2 * attacks[name].eps)).clamp(0, 1)
+    for ax, view in zip(column, [delta, disturb.blur(1.0)(delta)], strict=True):
+        ax.imshow(view[0, :, middle, middle].permute(1, 2, 0), interpolation="nearest")
+        ax.set(xticks=[], yticks=[])
+    column[0].set(title=name)
+axes[0, 0].set(ylabel="the change")
+axes[1, 0].set(ylabel="after a blur")
+nb.show(fig, "Four attacks' changes to one photo, before and after a blur.", photo=True)
+
+# %% [markdown]
+# A blur wipes out whatever varies from one pixel to the next, and spares broader strokes. In the bottom row, by far the most is left of DIM's change. It is coarser, and with its momentum it also uses the whole of $\epsilon$ at nearly every pixel.
 
 # %% [markdown]
 # ## Which part does the work?

@@ -294,7 +294,23 @@ rows = {
 nb.table(pd.DataFrame(rows).T.rename_axis("Protocol"))
 
 # %% [markdown]
-# Read down the column of updates. SRe2L and G-VBSM get the fewest, and EDC and RDED three times as many, with milder crops. *Average* is the decay of a moving average of the student's weights, which only EDC uses.
+# Read down the column of updates. SRe2L and G-VBSM get the fewest, and EDC and RDED three times as many, with milder crops. *Average* is the decay of a moving average of the student's weights, which only EDC uses. Here is the same table as the student feels it, update by update.
+
+# %% tags=["plot"]
+fig, ax = nb.figure(height=2.6)
+shown = {"SRe2L and G-VBSM": own["SRe2L"], "CDA and DWA": own["CDA"], "EDC and RDED": own["EDC"]}
+colours = [nb.BLUE, nb.GREEN, nb.SKY, nb.METHOD]
+for (name, p), colour in zip((shown | {"RD³": unified}).items(), colours, strict=True):
+    updates = np.linspace(0, p.updates(total), p.epochs + 1)
+    rates = [1000 * p.rate(epoch) for epoch in range(p.epochs + 1)]
+    ax.plot(updates, rates, color=colour, label=name)
+    ax.fill_between(updates, rates, color=colour, alpha=0.12, linewidth=0)
+ax.set(xlabel="updates", ylabel="learning rate × 1000", ylim=(0, None))
+ax.legend(loc="upper right")
+nb.show(fig, "The learning rate against the number of updates, for each protocol.")
+
+# %% [markdown]
+# The area under a curve is a rough measure of how far the student is allowed to move. These are the conditions under which the methods were being compared.
 
 # %% [markdown]
 # ## One protocol for all
