@@ -647,12 +647,7 @@ armoured = race(
     small.images,
     target=aims,
 )
-exposed = race(
-    modest,
-    plain,
-    small.images,
-    target=aims,
-)
+exposed = igsa.stress_test(plain, small.images, ALL, target=aims, attacks=modest, seed=run.seed)
 
 # %% tags=["plot"]
 fig, axes = nb.figure(2, height=3.0, sharey=True)
