@@ -6,8 +6,8 @@ import os
 import sys
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, Any
 
 import nbformat
 import papermill
@@ -26,7 +26,7 @@ class RunFailed(Exception):
     """A chapter stopped for a reason other than bad input."""
 
 
-def _kernel_class(sockets: Path, environment: dict[str, str]) -> type[AsyncKernelManager]:
+def _kernel_class(sockets: Path, environment: dict[str, str], log: IO[bytes]) -> type[AsyncKernelManager]:
     class OwnPython(AsyncKernelManager):
         """Starts this interpreter, whatever other kernel the user has registered under the name python3."""
 
@@ -36,7 +36,8 @@ def _kernel_class(sockets: Path, environment: dict[str, str]) -> type[AsyncKerne
             super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
 
         async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            await super().start_kernel(**options | {"env": os.environ | environment})
+            # What cells print is in the notebook. The rest is the kernel's own, such as a race as it shuts down.
+            await super().start_kernel(**options | {"env": os.environ | environment, "stderr": log})
 
     return OwnPython
 
@@ -57,12 +58,13 @@ def execute(source: Any, parameters: dict[str, Any], partial: Path, environment:
                 flush=True,
             )
 
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)  # its errors are reported below, once
+    for name in ("papermill", "asyncio"):  # their errors are reported below, once
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     partial.parent.mkdir(parents=True, exist_ok=True)
     static = {"ICLR26_STATIC": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_VERBOSITY": "error"}
     kept = f"The cells run so far are in {partial}"
-    try:
-        with TemporaryDirectory() as sockets:
+    with TemporaryDirectory() as sockets, TemporaryFile() as log:
+        try:
             executed = papermill.execute_notebook(
                 notebook,
                 str(partial).replace("{", "{{").replace("}", "}}"),  # papermill treats the path as a template
@@ -70,16 +72,19 @@ def execute(source: Any, parameters: dict[str, Any], partial: Path, environment:
                 progress_bar=False,
                 on_cell_start=report,
                 extra_arguments=["--IPKernelApp.log_level=CRITICAL"],  # or Ctrl-C prints the kernel's traceback
-                kernel_manager_class=_kernel_class(Path(sockets), static | (environment or {})),
+                kernel_manager_class=_kernel_class(Path(sockets), static | (environment or {}), log),
             )
-    except papermill.PapermillExecutionError as error:
-        if error.ename == InputError.__name__:
-            raise InputError(error.evalue) from error
-        raise RunFailed(f"{error.ename} in the section “{section[0]}”: {error.evalue}. {kept}") from error
-    except DeadKernelError as error:
-        raise RunFailed(
-            f"The kernel died in the section “{section[0]}”, most likely for lack of memory. {kept}"
-        ) from error
+        except papermill.PapermillExecutionError as error:
+            if error.ename == InputError.__name__:
+                raise InputError(error.evalue) from error
+            raise RunFailed(f"{error.ename} in the section “{section[0]}”: {error.evalue}. {kept}") from error
+        except RuntimeError as error:  # DeadKernelError, or a kernel that never started
+            log.seek(0)
+            last = " ".join(log.read().decode(errors="replace").strip().splitlines()[-1:])
+            cause = f"Its last words were: {last}" if last else "Most likely it ran out of memory"
+            if isinstance(error, DeadKernelError):
+                raise RunFailed(f"The kernel died in the section “{section[0]}”. {cause}. {kept}") from error
+            raise RunFailed(f"{error}. {last}") from error
 
     record = executed.cells.pop().outputs[-1].data[RUN_MIME]
     return finish(executed, {**record, "seconds": round(time.perf_counter() - started, 1), **source.metadata["iclr26"]})

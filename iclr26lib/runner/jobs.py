@@ -55,6 +55,8 @@ def objections(notebook: Any) -> list[str]:
     ]
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     problems += [f"a cell warned: {output.text.strip()[:200]}" for output in outputs if output.get("name") == "stderr"]
+    if resumed := notebook.metadata["iclr26"]["resumed_stages"]:
+        problems.append(f"a stage was called again with the same arguments, {resumed} time(s)")
     if (size := len(nbformat.writes(notebook).encode()) / 1e6) > LARGEST_MB:
         problems.append(f"it is {size:.2f} MB, over the limit of {LARGEST_MB}")
     return problems

@@ -57,6 +57,8 @@ if trouble == "hang":
     Path("pid.tmp").write_text(str(os.getpid()))
     Path("pid.tmp").rename("pid")
     time.sleep(60)
+if trouble == "twice":
+    nb.stage(lambda: 1.0)()
 if trouble == "die":
     os._exit(1)
 value = dict(flip=-value, nan=float("nan")).get(trouble, value) / (trouble != "raise")
@@ -144,6 +146,7 @@ def test_prose_is_synced_without_a_run(book):
         ("raise", 1, "ZeroDivisionError in the section “Trouble”"),
         ("die", 1, "kernel died"),
         ("nan", 2, "NaN"),
+        ("twice", 1, "a stage was called again"),
         ("flip", 1, "assumes that gain is “holds”, but it is “reversed”"),
     ],
 )
@@ -153,7 +156,7 @@ def test_a_bad_run_is_not_published_but_can_be_read(book, trouble, status, cause
     assert (found, len(errors)) == (status, 1), errors
     assert cause in errors[0]
     assert [path.read_bytes() for path in book.published.parent.iterdir()] == [before]
-    kept = "toy.ipynb" if trouble == "flip" else "toy.partial.ipynb"
+    kept = "toy.ipynb" if trouble in ("flip", "twice") else "toy.partial.ipynb"
     assert "iclr26-say" in (book.root / "runs/publish" / kept).read_text()
 
 
