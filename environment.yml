@@ -6,6 +6,7 @@ dependencies:
   - pytorch-cpu=2.13.0  # pytorch-gpu for CUDA
   - transformers>=5.15
   - diffusers>=0.39
+  - pytorch_geometric>=2.6
   - h5py>=3.11
   - numpy>=2.1
   - scipy>=1.15
