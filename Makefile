@@ -5,11 +5,12 @@ TORCH ?= torch
 PORT ?= 8000
 
 BIN := .venv/bin
+PEERS := FLWR_TELEMETRY_ENABLED=0 .venv-peers/bin/python
 PIP := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: help book serve run test lint test-models test-colab bench constraints
+.PHONY: help book serve run test lint test-models test-colab test-peers bench constraints
 help:
-	@echo "make book | serve | run CHAPTER=NAME [ARGS=...] | test | test-models | test-colab | bench"
+	@echo "make book | serve | run CHAPTER=NAME [ARGS=...] | test | test-models | test-colab | test-peers | bench"
 
 define environment
 	$(PYTHON) -m venv $(@D)
@@ -29,6 +30,16 @@ endef
 
 .venv/test-installed: .venv/installed
 	$(BIN)/python $(PIP) --group test
+	touch $@
+
+# Packages that we compare with, whose pins fight the project's. This environment sees .venv's packages behind its own.
+# The attack that is timed needs none of torchattacks' dependencies.
+.venv-peers/installed: .venv/test-installed
+	$(environment)
+	.venv-peers/bin/python -m pip install --quiet --no-deps torchattacks
+	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
+		> "$$(.venv-peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
+	.venv-peers/bin/python -m pip install --quiet --no-warn-conflicts flwr==1.42.0
 	touch $@
 
 book: .venv-site/installed
@@ -57,10 +68,11 @@ test-models: .venv/test-installed
 test-colab: .venv/test-installed
 	$(BIN)/pytest -m colab $(ARGS)
 
-# torchattacks is a peer. Its own pins would downgrade other packages, and the attack that is timed needs none of them.
-bench: .venv/test-installed
-	$(BIN)/python $(PIP) --no-deps torchattacks
-	$(BIN)/python -m benchmarks $(ARGS)
+test-peers: .venv-peers/installed
+	$(PEERS) -m pytest -m peers $(ARGS)
+
+bench: .venv-peers/installed
+	$(PEERS) -m benchmarks $(ARGS)
 
 # Pin whatever .venv now holds. torch's local version label (+cpu) is dropped, so that either build will do.
 constraints:
