@@ -9,6 +9,10 @@ parts:
           - file: notebooks/identifiability
           - file: notebooks/conjuring
       - file: book/parts/graphs
+        sections:
+          - file: notebooks/bfts
+          - file: notebooks/astgi
+          - file: notebooks/resfl
       - file: book/parts/attacks
         sections:
           - file: notebooks/igsa
@@ -23,5 +27,7 @@ parts:
       - file: book/guide/running
       - file: book/guide/data
       - file: book/guide/library
+        sections:
+          - file: book/guide/flower
       - file: book/guide/speed
       - file: book/guide/writing

@@ -54,3 +54,16 @@ def test_igsa():
 
 def test_rd3():
     assert run(examples("library.md")[5])["board"].accuracy["RDED"].min() > 0.13  # chance is 0.1
+
+
+def test_bfts():
+    audit = run(examples("library.md")[6])["audit"]
+    assert max(audit.observed_gap, audit.apparent_gap) < audit.worst_case_gap
+
+
+def test_astgi():
+    assert run(examples("library.md")[7])["answers"].forecast.between(20, 80).all()  # the readings are 50 ± 12
+
+
+def test_resfl():
+    assert run(examples("library.md")[8])["report"].utility > 0.78  # the most common label gives 0.7
