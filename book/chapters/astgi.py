@@ -621,7 +621,7 @@ nb.scorecard()
 # %% [markdown]
 # ## Forecast your own readings
 #
-# All you need is a table with a row for each reading. Times may be numbers or dates. Here is one machine's log, with dates, and far longer than any stay.
+# All you need is a table with a row for each reading. Times may be numbers or dates. Here is a generated log of one machine's sensors, with dates, and far longer than any stay.
 
 # %%
 log = generated_series(count=1, channels=4, readings=size.long, seed=seed).to_frame()

@@ -415,7 +415,7 @@ nb.say(
 #
 # The right panel has less to hide. In our generator the outcome already explains most of the groups' difference, so the true $\Delta EO$ is small for everybody. BFtS overstates that too, and by a lot.
 #
-# What does a pessimistic imputer actually do? Each dot below is a test person in one of the graphs, coloured by the real group, which no player saw. Across is the classifier's opinion, and up is the imputer's. Raise $\beta$ and watch the dots gather in two opposite corners. Then raise $\alpha$. How does the classifier get out of the trap?
+# What does a pessimistic imputer actually do? Each dot below is a test person in one of the graphs, coloured by the real group, which for nearly all of them no player saw. Across is the classifier's opinion, and up is the imputer's. Raise $\beta$ and watch the dots gather in two opposite corners. Then raise $\alpha$. How does the classifier get out of the trap?
 
 
 # %% tags=["plot"]

@@ -375,7 +375,7 @@ nb.explore(
 #
 # **DP-SGD** clips each example's gradient and adds noise. It alone comes with a guarantee, *differential privacy*: whether any one person was in the data changes the odds of any outcome by at most about $e^\epsilon$. We take $\epsilon$ from Opacus's accountant, at $\delta = 10^{-5}$, which is roughly the chance that this bound fails. **FairFed** moves the server's weight towards clients whose own gap is like the overall one. Our simple baseline is FedAvg with **reweighing**, in which each client gives more weight to its rare combinations of group and label. FairFed gets that too.
 #
-# We tuned each on other seeds: the noisy runs' batch and learning rate, FairFed's step, the strength of the reweighing, and RESFL's $\lambda_\text{priv}$. Each small dot is one seed, and the best place to be is the bottom left.
+# We chose each one's settings on other seeds: the noisy runs' batch and learning rate, FairFed's step, the strength of the reweighing, and RESFL's $\lambda_\text{priv}$. Each small dot is one seed, and the best place to be is the bottom left.
 
 # %% tags=["plot"]
 PLOTTED = {"FedAvg": "black", "FedAvg, reweighed": nb.GREY, "FairFed": nb.GREEN, "RESFL": nb.METHOD}
@@ -441,7 +441,7 @@ nb.claim(
 # %% [markdown]
 # Noise does what the paper fears. At $\epsilon = 1$ it costs only a point or so of accuracy, but it widens the gap a great deal. Nor does it lower the probe's AUC, and it never promised to: differential privacy hides whether you were in the training set, and not what your features say about you. RESFL closes most of the gap at no cost in accuracy. So does reweighing, though, which is a few lines of code. What RESFL adds to that is the lower probe.
 #
-# The last rows show where the gain comes from. The adversary alone gives nearly all of it, and the server's weights and the uncertainty loss give none. The very last row is a warning. Train on the UFM directly, and it falls almost to zero, while much of the gap remains and the probe's AUC is the worst in the table. The network seems to have learnt to recognise each group, in order to even out its evidence. The second exercise shows how.
+# The last rows show where the gain comes from. The adversary alone gives nearly all of it, and the server's weights and the uncertainty loss give almost none. The very last row is a warning. Train on the UFM directly, and it falls almost to zero, while much of the gap remains and the probe's AUC is the worst in the table. The network seems to have learnt to recognise each group, in order to even out its evidence. The second exercise shows how.
 
 # %% [markdown]
 # ## Can the server trust the score?
