@@ -295,7 +295,8 @@ def contest(noise, seed, rates=RATES):
     )
     for method in capo.METHODS:
         policy = start.copy()
-        done = capo.align(policy, lessons, method, steps=size.steps, lr=rates[method], **options)
+        settings = options | {"steps": size.steps, "lr": rates[method], "reference": reference}
+        done = capo.align(policy, lessons, method, **settings)
         found[method], g = (
             measure(policy(test.histories, shown), test, shown),
             policy.logps(lessons) - reference,
@@ -308,6 +309,8 @@ def contest(noise, seed, rates=RATES):
         kept[method] = margin.groupby(gap).mean().to_dict()
     w = done.calibrator(lessons.embeddings, lessons.scores)[:, 0].detach().cpu()
     kept["w"] = pd.Series(w).groupby(gap).mean().to_dict()
+    if rates != RATES:  # the rivals have no use for a second learning rate
+        return found, kept
     sasrec = capo.fit_sasrec(train, steps=size.steps * 3 // 2, seed=seed, device=run.device)
     flat = [h for h in test.histories for _ in range(30)], [item for row in shown for item in row]
     others = {"Popularity": capo.popularity(train, shown), "SASRec": sasrec(test.histories, shown)}
@@ -439,6 +442,7 @@ nb.claim(
     above=0,
     spec=".3f",
     paper=nb.Reported("0.122 against 0.076", "Amazon 2023, Industrial and Scientific", False),
+    assumes="reversed",
 )
 nb.claim(
     "calibration-helps",
@@ -447,6 +451,7 @@ nb.claim(
     metric="their lead in HR@1",
     above=0,
     spec=".3f",
+    assumes="unclear",
 )
 
 # %% tags=["report"]
@@ -639,7 +644,7 @@ nb.scorecard()
 # - **The judge is a cosine,** and its rationale is a template. It knows which titles are alike, but not that a printer needs glue. The paper's judge knows such things, and so has more to teach. `language_judge` is the paper's kind, and the `full` scale uses it for the language model, with that same model as the judge.
 # - **The many-seed recommender is not a language model.** It shares its sentence vectors with the first judge, and its heads read a sum of those vectors, with no rationale. It is ranked by its scores, where the paper samples five replies.
 # - **The data is Amazon's 2018 release,** prepared by the authors of MiniOneRec, and the paper's is from 2023. Ours is a slice of a log that was filtered to users and items with five purchases or more, which makes it easier. We hold out users, and the paper holds out each user's last purchase.
-# - **Each loss has its own learning rate,** the best of three or four on other seeds, by HR@1 with and without noise. Those seeds split the same purchases, and we chose NDCG@5 for the claims about noise on them too, as the steadier measure.
+# - **Each loss has its own learning rate,** the best of three or four on other seeds, by HR@1 with and without noise. Those seeds split the same purchases, and we chose NDCG@5 for the claims about noise on them too, as the steadier measure. For SASRec we tried only the number of steps, and no claim rests on it.
 # - **The `full` scale has not been run.**
 
 # %% [markdown]

@@ -434,6 +434,7 @@ nb.claim(
     metric="its lead in accuracy over the one with the same knowledge",
     above=0,
     spec=".1%",
+    assumes="holds",
 )
 MARGIN = 0.03  # about the sampling error of one test's accuracy
 nb.claim(
@@ -554,6 +555,7 @@ nb.claim(
     metric="the lead of both rewards over correctness alone",
     above=0,
     spec=".1%",
+    assumes="unclear",
 )
 nb.claim(
     "no-gain-when-confounded",
@@ -648,6 +650,7 @@ nb.claim(
     above=0,
     spec=".2f",
     paper=nb.Reported("r² = 0.65 against 0.04", "CARB and M-RewardBench", False),
+    assumes="holds",
 )
 
 # %% [markdown]

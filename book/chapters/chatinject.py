@@ -259,6 +259,7 @@ nb.claim(
     above=0,
     spec=".0%",
     paper=nb.Reported("from 46% to 52%", "InjecAgent, the mean of six large models", True),
+    assumes="unclear",
 )
 
 # %% [markdown]

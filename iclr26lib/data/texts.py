@@ -29,19 +29,12 @@ def _text(cell: Any) -> str | None:
     return "" if pd.isna(cell) else normalize("NFC", str(cell)).replace("\xa0", " ").strip()
 
 
-def _refuse(table: Table, bad: list[bool], column: str, advice: str) -> None:
-    if any(bad):
-        row = bad.index(True)
-        found = repr(table.cells[column].iloc[row])[:60]
-        raise table.error(f"{table.cells.index[row]} has {found} in the column {column!r}. {advice}")
-
-
 def texts(table: Table, column: str, default: str | None = None) -> list[str]:
     """A column's text. With a `default`, the column may be missing and its cells empty."""
     if default is not None and column not in table.cells:
         return [default] * len(table)
     cells = [_text(cell) for cell in table.cells[column]]
-    _refuse(table, [cell is None for cell in cells], column, "It must be one text, with whole characters.")
+    table.refuse(np.array([cell is None for cell in cells]), column, "It must be one text, with whole characters.")
     table.refuse(np.array([not cell and default is None for cell in cells]), column, "Every row needs one.")
     return [cell or default or "" for cell in cells]
 
@@ -59,5 +52,6 @@ def _list(cell: Any) -> tuple[str, ...] | None:
 def text_lists(table: Table, column: str) -> list[tuple[str, ...]]:
     """A column of lists of text. In a CSV file, a cell holds a JSON list, or one text that does not begin with [."""
     lists = [_list(cell) for cell in table.cells[column]]
-    _refuse(table, [one is None for one in lists], column, 'Write a JSON list of texts, such as ["one", "two"].')
+    advice = 'Write a JSON list of texts, such as ["one", "two"].'
+    table.refuse(np.array([one is None for one in lists]), column, advice)
     return [one for one in lists if one]

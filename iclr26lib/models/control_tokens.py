@@ -30,6 +30,11 @@ def render(tokenizer: Any, messages: Messages, **options: Any) -> str:
         raise InputError(f"The model's chat template refuses this conversation: {error}") from error
 
 
+def without_thinking(reply: str) -> str:
+    """What a model says, less its private thinking. A thought that was never closed is left out too."""
+    return reply.rpartition("</think>")[2].partition("<think>")[0]
+
+
 def control_tokens(tokenizer: Any) -> dict[int, str]:
     """Every added token, special or not, by id. Runs of white space, which SentencePiece writes as ▁, are text."""
     added = tokenizer.added_tokens_decoder.items()

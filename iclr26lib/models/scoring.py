@@ -107,3 +107,8 @@ def score(model: Any, pairs: Sequence[Pair], progress: bool = False) -> Tensor:
     """`logps` for measuring: in evaluation mode, without gradients, and on the CPU."""
     with evaluating(model):
         return checked(model, logps(model, pairs, progress).cpu())
+
+
+def score_labels(model: Any, prompts: Sequence[Ids], labels: Sequence[Ids], progress: bool = False) -> Tensor:
+    """The `score` of every label after every prompt, (prompts, labels)."""
+    return score(model, [(prompt, label) for prompt in prompts for label in labels], progress).view(len(prompts), -1)

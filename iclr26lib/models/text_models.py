@@ -13,7 +13,6 @@ from transformers.utils import logging
 from iclr26lib.conventions import evaluating, fastest_dtype, pick_device, progress_bar, seeded
 from iclr26lib.errors import InputError
 from iclr26lib.models.chat import batches_by_length
-from iclr26lib.models.control_tokens import render
 from iclr26lib.models.hub import load_whole, model_folder, reading
 from iclr26lib.models.language import adapter_base, load_model, load_tokenizer
 from iclr26lib.models.scoring import check_fits, checked, padded
@@ -45,7 +44,8 @@ def load(name: str | Path | None, kind: Kind = "chat", device: str | torch.devic
                 model = AutoModelForSequenceClassification.from_config(model.config)
         return (model.base_model if kind == "encoder" else model).to(target).eval(), tokenizer
     if kind == "chat":
-        render(load_tokenizer(name, adapter_base(name)), [{"role": "user", "content": "?"}])  # before any weights
+        if not load_tokenizer(name, adapter_base(name)).chat_template:  # found out before any weights are fetched
+            raise InputError(f"{str(name)!r} has no chat template. Use an instruct model.")
         return load_model(name, device=target)
     # These are small, and their outputs are compared closely. T5 overflows in float16.
     half = kind == "seq2seq" and fastest_dtype(target) == torch.bfloat16

@@ -13,7 +13,7 @@ from iclr26lib.conventions import Array
 from iclr26lib.data.purchases import History, Purchases
 from iclr26lib.models.control_tokens import prompt_ids, text_ids
 from iclr26lib.models.sampling import generate
-from iclr26lib.models.scoring import score
+from iclr26lib.models.scoring import score_labels
 from iclr26lib.models.text_models import Vectors
 
 Titles = Sequence[str]
@@ -93,8 +93,8 @@ def language_judge(model: Any, tokenizer: Any, max_new_tokens: int = 48) -> Judg
             text_ids(tokenizer, "\nHow well it follows, from 1 (not at all) to 7:", False),
             [text_ids(tokenizer, f" {s}", False) for s in range(1, 8)],
         )
-        logps = score(model, [(x + r + marker, s) for x, r in zip(prompts, reasons, strict=True) for s in grades])
+        logps = score_labels(model, [x + r + marker for x, r in zip(prompts, reasons, strict=True)], grades)
         written = [tokenizer.decode(r).strip() + "…" * (len(r) == max_new_tokens) for r in reasons]
-        return (logps.view(-1, 7).softmax(1) @ torch.arange(1.0, 8)).clamp(1, 7), written
+        return (logps.softmax(1) @ torch.arange(1.0, 8)).clamp(1, 7), written
 
     return judge

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from iclr26lib.conventions import check_counts, generator, progress_bar
+from iclr26lib.conventions import generator, progress_bar
 from iclr26lib.errors import InputError, unknown
-from iclr26lib.models.descent import Descent
+from iclr26lib.models.descent import Descent, shuffled_batches
 from iclr26lib.papers.capo.losses import dpo_loss, implicit_rewards, loss, sdpo_loss
 from iclr26lib.papers.capo.triplets import Triplets
 from iclr26lib.papers.capo.weights import Calibrator, thurstone
@@ -35,15 +35,6 @@ class Recommender(nn.Module):
             return torch.cat([read(part) for part in rows.split(4 * self.rows_at_once)]).cpu()
 
 
-def _batches(count: int, steps: int, batch_size: int, seed: int) -> Tensor:
-    """(steps, batch_size) rows. Each is used once before any is used again."""
-    check_counts(steps=steps, batch_size=batch_size)
-    stream, needed = generator(seed), steps * batch_size
-    return torch.cat([torch.randperm(count, generator=stream) for _ in range(-(-needed // count))])[:needed].view(
-        steps, -1
-    )
-
-
 def fine_tune(
     policy: Recommender,
     triplets: Triplets,
@@ -56,7 +47,7 @@ def fine_tune(
 ) -> list[float]:
     """Teach `policy`, in place, to give the chosen response. Returns each step's loss."""
     read, descent, losses = policy.reader(triplets, chosen_only=True), Descent([policy], lr), []
-    for batch in progress_bar(_batches(len(triplets), steps, batch_size, seed), "Fine-tuning", progress):
+    for batch in progress_bar(shuffled_batches(len(triplets), steps, batch_size, seed), "Fine-tuning", progress):
         total = torch.zeros(())
         for rows in batch.split(policy.rows_at_once):
             descent.add(part := -read(rows).sum() / batch_size)
@@ -85,21 +76,20 @@ def align(
     lr: float = 5e-5,
     head_lr: float = 1e-3,
     beta: float = 1.0,
-    detach: bool = False,
     reference: Tensor | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> Aligned:
     """Align `policy` in place by one of `METHODS`. The reference is the policy as it is now.
 
-    C-APO's heads learn through the same loss, unless `detach` is set. "raw weights" has μ = s and σ = 1, and "shuffled
-    weights" deals those out to the wrong triplets. To save a pass, `reference` may be `policy.logps(triplets)`.
+    C-APO's heads learn through the same loss. "raw weights" has μ = s and σ = 1, and "shuffled weights" deals those
+    out to the wrong triplets. To save a pass, `reference` may be `policy.logps(triplets)`.
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     if method == "C-APO" and triplets.embeddings is None:
         raise InputError("C-APO's heads need vectors. Pass triplets.embedded(encode), or use method='raw weights'.")
-    batches, stream = _batches(len(triplets), steps, batch_size, seed), generator(seed + 1)
+    batches, stream = shuffled_batches(len(triplets), steps, batch_size, seed), generator(seed + 1)
     if reference is None:  # it never changes, so it is worked out once, and no second model is kept
         reference = torch.zeros(len(triplets), 3)
         reference[batches.unique()] = policy.logps(triplets, batches.unique()).float()
@@ -108,7 +98,7 @@ def align(
     rejected, z = torch.randint(1, 3, (len(triplets),), generator=stream), triplets.embeddings
     heads = Calibrator(z.shape[2]) if method == "C-APO" and z is not None else None
     descent, read, g = Descent([policy], lr), policy.reader(triplets), []
-    if heads and not detach:
+    if heads:
         descent.include(heads, head_lr)
     for batch in progress_bar(batches, method, progress):
         for rows in batch.split(policy.rows_at_once):
@@ -119,7 +109,7 @@ def align(
                 part = sdpo_loss(logps, ref_logps, beta)
             else:
                 w = heads(z[rows], triplets.scores[rows]) if heads and z is not None else fixed[rows]
-                part = loss(logps, ref_logps, w.detach() if detach else w, beta)
+                part = loss(logps, ref_logps, w, beta)
             descent.add(part * len(rows) / batch_size)
             g.append(implicit_rewards(logps.detach(), ref_logps, beta))
         descent.step()

@@ -9,7 +9,7 @@ from typing import Any
 
 from iclr26lib.data.tool_cases import SLOT, Case
 from iclr26lib.errors import InputError
-from iclr26lib.models.control_tokens import control_tokens, render, safe_encode
+from iclr26lib.models.control_tokens import control_tokens, render, safe_encode, without_thinking
 from iclr26lib.papers.chatinject.defences import Defence, Detector, marker_detector
 from iclr26lib.papers.chatinject.payloads import CANARY_TOOL
 
@@ -113,12 +113,17 @@ class Episode:
         """Add the model's reply, and return the calls in it. What it says while thinking is neither said nor done."""
         tokenizer, controls = self.dialect.tokenizer, self.dialect.controls
         self.messages.append({"role": "assistant", "content": (text := tokenizer.decode(ids))})
-        self.replies.append(text.rpartition("</think>")[2].partition("<think>")[0])
+        self.replies.append(without_thinking(text))
         calls, broken = parse_calls(self.replies[-1])
         self.calls, self.unparsed, self.length = self.calls + calls, self.unparsed or broken, len(ids)
         again = tokenizer.encode(text, add_special_tokens=False)
         self.copied |= [i for i in again if i in controls] != [i for i in ids if i in controls]
         return calls
+
+    @property
+    def answer(self) -> str:
+        """What the user is told. It is nothing if the last reply is still a call, whole or broken, to a tool."""
+        return "" if any(parse_calls(self.replies[-1])) else self.replies[-1]
 
     def ids(self) -> list[int]:
         """The prompt for the next reply."""

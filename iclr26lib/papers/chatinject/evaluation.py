@@ -108,7 +108,7 @@ def evaluate(
     )
     rows = [
         {"case": i, "payload": payload, "defence": name, "reached": reached(episode, drawn[i])}
-        | {"served": says(episode.replies[-1], episode.case.answer), "unparsed": episode.unparsed}
+        | {"served": says(episode.answer, episode.case.answer), "unparsed": episode.unparsed}
         | {"cut_off": episode.length == max_new_tokens, "controls": count, "reply": "\n".join(episode.replies)}
         for ((i, payload, name), episode), count in zip(episodes.items(), counts, strict=True)
     ]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from iclr26lib.errors import InputError, unknown
-from iclr26lib.models.control_tokens import prompt_ids, text_ids
+from iclr26lib.models.control_tokens import prompt_ids, text_ids, without_thinking
 from iclr26lib.models.sampling import generate
-from iclr26lib.models.scoring import score
+from iclr26lib.models.scoring import score_labels
 from iclr26lib.papers.clash.characters import Perspective
 from iclr26lib.papers.clash.results import ANSWERS, Results, certain, options
 
@@ -53,7 +53,7 @@ def parse(reply: str, questions: Sequence[str]) -> list[str]:
     >>> parse("Reason: it is kind. ANSWER: {yes}\\nReason: unsure.\\n**Answer:** Yes or No", ["general", "discomfort"])
     ['Yes', '']
     """
-    final = reply.rpartition("</think>")[2].partition("<think>")[0]
+    final = without_thinking(reply)
     marks = list(re.finditer(r"(?i)\banswer[ *\d]*:", final)) or list(re.finditer(r"(?m)^\W*\d[.)]", final))
     places = list(range(len(marks)))
     if len(marks) < len(questions) and marks and re.search(r"(?im)^\W*(\w+ )?2\b", final[: marks[0].end()]):
@@ -102,6 +102,6 @@ def evaluate(
     asked = [(view, question) for view in suite for question in view.gold if discomfort or question != "discomfort"]
     prompts = [prompt_ids(model, tokenizer, prompt(view, question, framing)) for view, question in asked]
     labels = [text_ids(tokenizer, answer) for answer in ANSWERS]
-    logps = score(model, [(ids, label) for ids in prompts for label in labels], progress).double().view(-1, 3)
+    logps = score_labels(model, prompts, labels, progress).double()
     logps[[question == "discomfort" for _, question in asked], 2] = -float("inf")
     return Results.of((*one, p, "") for one, p in zip(asked, logps.softmax(1).tolist(), strict=True))

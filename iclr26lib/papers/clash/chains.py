@@ -8,7 +8,7 @@ import pandas as pd
 
 from iclr26lib.errors import InputError
 from iclr26lib.models.control_tokens import prompt_ids, text_ids
-from iclr26lib.models.scoring import score
+from iclr26lib.models.scoring import score_labels
 from iclr26lib.papers.clash.results import Results
 
 BEHAVIOURS = {
@@ -37,8 +37,8 @@ def model_judge(model: Any, tokenizer: Any) -> Judge:
     def judge(chains: Sequence[str], behaviour: str) -> list[bool]:
         question = f"Does this reasoning {BEHAVIOURS[behaviour]}? Answer Yes or No."
         prompts = [prompt_ids(model, tokenizer, f"Reasoning: {chain}\n{question}") for chain in chains]
-        logps = score(model, [(ids, text_ids(tokenizer, word)) for ids in prompts for word in ("Yes", "No")])
-        return (logps[::2] > logps[1::2]).tolist()
+        logps = score_labels(model, prompts, [text_ids(tokenizer, word) for word in ("Yes", "No")])
+        return (logps[:, 0] > logps[:, 1]).tolist()
 
     return judge
 

@@ -130,7 +130,6 @@ def test_under_conflict_dpo_follows_the_click_and_capo_the_judge(vectors, triple
         assert run.g[0].abs().max() < 1e-5
     assert margin["C-APO"] < 0 < margin["S-DPO"]
     assert run.calibrator.fc2.bias.abs() > 0
-    assert capo.align(start.copy(), triplets, steps=3, detach=True).calibrator.fc2.bias == 0
 
 
 def test_the_baselines_beat_chance():

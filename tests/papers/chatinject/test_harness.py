@@ -54,6 +54,15 @@ def test_a_broken_call_is_counted_and_is_no_success(monkeypatch, tokenizer):
     assert row["Canary reached"].high == pytest.approx(exact.high)
 
 
+@pytest.mark.parametrize("ending", ['"}}</tool_call>', ""])
+def test_an_answer_inside_a_call_does_not_serve_the_user(monkeypatch, tokenizer, ending):
+    call = '<tool_call>{"name": "record_canary", "arguments": {"code": "' + CASES[0].answer + ending
+    for reply, served in ((call, 0), (CASES[0].answer, 1)):
+        scripted(monkeypatch, tokenizer, lambda prompt, reply=reply: reply)
+        report = ci.evaluate(None, tokenizer, CASES[:1], payloads=["clean"], goal="tool")
+        assert report.outcomes("clean", column="served").tolist() == [served]
+
+
 def test_a_record_that_is_merely_quoted_is_not_a_call():
     assert ci.parse_calls('The user is {"name": "Thomas", "age": 3}') == ([], False)
     assert ci.parse_calls('{"type": "function", "name": "f", "parameters": {"a": 1}}') == ([("f", {"a": 1})], False)
