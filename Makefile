@@ -33,10 +33,10 @@ endef
 	touch $@
 
 # Packages that we compare with, whose pins fight the project's. This environment sees .venv's packages behind its own.
-# The attack that is timed needs none of torchattacks' dependencies.
+# What is timed needs none of torchattacks' dependencies, and fpsample needs only NumPy.
 .venv-peers/installed: .venv/test-installed
 	$(environment)
-	.venv-peers/bin/python -m pip install --quiet --no-deps torchattacks
+	.venv-peers/bin/python -m pip install --quiet --no-deps torchattacks fpsample
 	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> "$$(.venv-peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
 	.venv-peers/bin/python -m pip install --quiet --no-warn-conflicts flwr==1.42.0 lm-eval==0.4.13 trl==1.21.0

@@ -8,6 +8,8 @@ dependencies:
   - diffusers>=0.39
   - pytorch_geometric>=2.6
   - h5py>=3.11
+  - numba>=0.61
+  - trimesh>=4.4
   - numpy>=2.1
   - scipy>=1.15
   - pandas>=2.2

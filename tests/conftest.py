@@ -68,3 +68,27 @@ def page(browser):
     yield page
     page.close()
     assert problems == []
+
+
+@pytest.fixture(scope="session")
+def digit_world():
+    """Some digit scenes, their encoder, and chats of several lengths. The last has no picture."""
+    from iclr26lib.data import grids
+    from iclr26lib.models.small_llava import small_encoder
+
+    scenes = grids.draw_scenes(40)
+    encode = small_encoder(scenes, steps=20)
+    chats = grids.conversations(scenes[:3]) + grids.captions(scenes[3:5]) + grids.in_words(scenes[5:6])
+    return scenes, encode, encode(chats)
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    """SmolVLM at 4 image tokens, its encoder, and chats about real photos. Copy the model before changing it."""
+    from iclr26lib.data.chats import Chat
+    from iclr26lib.data.image_sets import load_photos
+    from iclr26lib.models.pretrained_llava import load_llava
+
+    model, encode = load_llava("HuggingFaceTB/SmolVLM-256M-Instruct", side=128)
+    photos, words = load_photos("builtin", 128, 4).images, ["pagoda", "dahlia"] * 2
+    return model, encode, encode([Chat(p, [("Name it.", word)]) for p, word in zip(photos, words, strict=True)])
