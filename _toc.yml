@@ -26,7 +26,11 @@ parts:
       - file: book/parts/smaller
         sections:
           - file: notebooks/rd3
+          - file: notebooks/compodistill
+          - file: notebooks/pclr
       - file: book/parts/robots
+        sections:
+          - file: notebooks/partx
   - caption: The guide
     chapters:
       - file: book/guide/running

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from iclr26lib.conventions import seeded
 from iclr26lib.notebook import session
 from iclr26lib.runner.book import ROOT
 
@@ -93,3 +94,25 @@ def test_scoring_and_sampling():
     names = run(examples("library.md")[13])
     assert names["scores"].requires_grad
     assert len(set(map(tuple, names["replies"]))) == 8
+
+
+@pytest.mark.models
+def test_vision_language_models():
+    assert "flower" in run(examples("library.md")[14])["answer"].lower()
+
+
+def test_compodistill():
+    losses = run(examples("library.md")[15])["losses"]
+    assert losses[-1] < losses[0]
+
+
+def test_pclr(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with seeded(0):
+        assert run(examples("library.md")[16])["accuracy"] > 0.85
+
+
+def test_partx():
+    names = run(examples("library.md")[17])
+    assert names["answers"][0][0].items
+    assert names["upper_half"].xyz[:, 1].min() >= names["upper_half"].centre[1] - 1e-6
