@@ -549,7 +549,7 @@ for key, text, other, paper in [
     )
 
 # %% [markdown]
-# The arms are hard to tell apart. The paper's second encoder gains seven points of IoU, and our intervals leave room for a gain of about that size, or for none. Our stage 1 sees only a few thousand shapes, of the same kind as stage 2, so it has little that is new to teach. These runs are also short, and measure how quickly each design learns, not where it would end. A fair start matters a great deal here. When we began the single encoder with large random weights for colour, which scrambled its pretraining, it lost by nine points.
+# The arms are hard to tell apart. The paper's second encoder gains seven points of IoU, and our intervals leave room for a gain of about that size, or for none. Our stage 1 sees only a few thousand shapes, of the same kind as stage 2, so it has little that is new to teach. These runs are also short, and measure how quickly each design learns, not where it would end. A fair start matters a great deal here. On other seeds, a single encoder that began with large random weights for colour, which scrambled its pretraining, lost by about nine points.
 
 # %% [markdown]
 # ## Running a program

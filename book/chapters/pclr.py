@@ -544,7 +544,7 @@ axes[0].set_ylabel("final accuracy")
 nb.show(fig, "Each task's final accuracy, against two measures of how well it is routed.")
 
 # %% [markdown]
-# Most tasks end nearly unharmed, and a few are lost almost entirely. On the left is the cause. Turning keys towards every task that borrows them draws neighbours together, until two tasks choose nearly the *same* experts. Integration is then asked for two different outputs from the same inputs and the same weights, and cannot give both. The right panel rules out another suspect: real queries nearly always choose the very experts that were rehearsed with their fake query.
+# Most tasks end nearly unharmed, and a few are lost almost entirely. The left panel points to a likely cause. Turning keys towards every task that borrows them draws neighbours together, until two tasks choose nearly the *same* experts. Integration is then asked for two different outputs from the same inputs and the same weights, and cannot give both. The right panel speaks against another suspect: real queries nearly always choose the very experts that were rehearsed with their fake query.
 
 # %% [markdown]
 # ## Integration at its limit
