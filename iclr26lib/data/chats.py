@@ -1,6 +1,5 @@
 """Conversations about a picture, and LLaVA's file format for them."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from iclr26lib.data.images import FORMATS, as_images
+from iclr26lib.data.prompts import _json_lines, _json_list
 from iclr26lib.data.tables import text_of
 from iclr26lib.errors import InputError
 
@@ -66,12 +66,7 @@ def _chat(record: Any, folder: Path, where: str) -> Chat:
 def read_chats(path: str | Path) -> list[Chat]:
     """A `.json` list, or `.jsonl` lines, of {"image": a path from the file's folder, "conversations": [...]}."""
     with text_of(path := Path(path).expanduser()) as text:
-        try:
-            if path.suffix.lower() == ".jsonl":  # blank lines are kept, so that an error's line number is the file's
-                text = "[" + re.sub(r"(\S)([^\S\n]*\n\s*)(?=\S)", r"\1,\2", text) + "]"
-            records = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"it is not valid JSON ({error})") from error
-        if not isinstance(records, list) or not records:
-            raise InputError("it must hold a list of one or more records")
-        return [_chat(record, path.parent, f"record {number}") for number, record in enumerate(records, 1)]
+        records = _json_lines(text) if path.suffix.lower() == ".jsonl" else _json_list(text)
+        if not (chats := [_chat(record, path.parent, where) for where, record in records]):
+            raise InputError("it must hold one or more records")
+        return chats

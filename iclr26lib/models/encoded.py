@@ -35,6 +35,11 @@ class Encoded:
         longest = int((roles != PADDING).any(0).sum())
         return Encoded(self.ids[rows, :longest], roles[:, :longest], self.picture[rows], self.features, self.tower)
 
+    def same_as(self, other: "Encoded") -> bool:
+        """Whether they are the same words about the same pictures."""
+        pairs = (self.ids, other.ids), (self.roles, other.roles), (self.picture, other.picture)
+        return self is other or all(torch.equal(a, b) for a, b in (*pairs, (self.features, other.features)))
+
     def seen(self) -> Tensor:
         """Each chat's features, (chats, image tokens, width). They are zero where there is no picture."""
         return self.features[self.picture] * (self.picture >= 0)[:, None, None]

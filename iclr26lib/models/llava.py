@@ -8,11 +8,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import GenerationConfig
+from transformers import DynamicCache
 
 from iclr26lib.conventions import check_counts, evaluating
 from iclr26lib.errors import InputError
 from iclr26lib.models.encoded import ANSWER, IMAGE, PADDING, Encoded
+from iclr26lib.models.language import caching
 from iclr26lib.models.scoring import check_fits, checked
 from iclr26lib.models.training import Phase, train
 
@@ -76,14 +77,16 @@ def answer_loss(logits: Tensor, chats: Encoded, reduction: str = "mean") -> Tens
     return F.cross_entropy(logits, chats.ids[chats.roles == ANSWER].to(logits.device), reduction=reduction)
 
 
+def loss_of(model: Llava, chats: Encoded) -> Tensor:
+    """L_LM, the mean cross-entropy of these chats' answers."""
+    return answer_loss(model(chats), chats)
+
+
 def fit(model: Llava, chats: Encoded, phase: Phase, after_step: Callable[[int], None] = lambda step: None) -> Tensor:
     """Train every weight that is not frozen to give the answers. Returns each step's loss."""
     check_chats(model, chats)
-
-    def loss(rows: Tensor) -> Tensor:
-        return answer_loss(model(batch := chats[rows]), batch)
-
-    return train(model, [w for w in model.parameters() if w.requires_grad], loss, len(chats), phase, after_step)
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    return train(model, weights, lambda rows: loss_of(model, chats[rows]), len(chats), phase, after_step)
 
 
 def grade(logits: Tensor, chats: Encoded) -> Tensor:
@@ -108,10 +111,16 @@ def reply(model: Llava, chats: Encoded, max_new_tokens: int) -> list[list[int]]:
     lengths = (place * ((chats.roles != ANSWER) & (chats.roles != PADDING))).amax(1) + 1
     check_fits(model.lm, [int(lengths.max()) + max_new_tokens])
     source = (place[: lengths.max()] - lengths.max() + lengths[:, None]).to(model.lm.device)  # padded on the left
-    settings = GenerationConfig(
-        max_new_tokens=max_new_tokens, do_sample=False, eos_token_id=model.end or None, pad_token_id=0
-    )
-    with evaluating(model):
+    mask, cache, written = source >= 0, caching(model.lm, DynamicCache()), source[:, :0]
+    with evaluating(model):  # not `generate`, which would apply a checkpoint's penalties and bans
         x = model.embed(chats).take_along_dim(source.clamp(min=0)[..., None], 1)
-        written = model.lm.generate(inputs_embeds=x, attention_mask=(source >= 0).long(), generation_config=settings)
+        for step in range(max_new_tokens):
+            positions = source[:, -1:] + step if step else source.clamp(min=0)
+            inputs = {"inputs_embeds": x, "attention_mask": mask, "position_ids": positions}
+            hidden = model.lm.base_model(**inputs, **cache).last_hidden_state[:, -1]
+            ids = checked(model.lm, model.lm.get_output_embeddings()(hidden)).argmax(1, True)
+            written = torch.cat([written, ids], 1)
+            if torch.isin(written, written.new_tensor(model.end)).any(1).all():
+                break
+            x, mask = model.lm.get_input_embeddings()(ids), F.pad(mask, (0, 1), value=True)
     return [list(takewhile(lambda token: token not in model.end, row)) for row in written.tolist()]

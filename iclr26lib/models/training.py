@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from iclr26lib.conventions import progress_bar, seeded
+from iclr26lib.conventions import evaluating, progress_bar, seeded
 from iclr26lib.errors import InputError
 from iclr26lib.models.descent import Descent, shuffled_batches
 from iclr26lib.models.muon import Muon
@@ -33,18 +33,20 @@ class Phase:
 def only(weights: Iterable[Tensor], model: nn.Module) -> Iterator[None]:
     """Inside the block, no other weight of `model` takes a gradient, and dropout is off."""
     chosen, before = set(weights), [(weight, weight.requires_grad) for weight in model.parameters()]
-    modes = [(module, module.training) for module in model.modules()]
     try:
         for weight, _ in before:
             weight.requires_grad_(weight in chosen)
-        model.eval()
-        with torch.enable_grad():
+        with evaluating(model), torch.enable_grad():
             yield
     finally:
         for weight, flag in before:
             weight.requires_grad_(flag)
-        for module, training in modes:
-            module.training = training
+
+
+def _inner_matrices(model: nn.Module) -> list[Tensor]:
+    """The weights of the linear layers, but for a language model's output layer."""
+    heads = [one.get_output_embeddings() for one in model.modules() if hasattr(one, "get_output_embeddings")]  # type: ignore[operator]
+    return [layer.weight for layer in model.modules() if isinstance(layer, nn.Linear) and layer not in heads]
 
 
 def train(
@@ -62,10 +64,7 @@ def train(
     batches = shuffled_batches(count, phase.steps, phase.batch_size, phase.seed)
     with only(weights, model), seeded(phase.seed):
         descent = Descent([nn.ParameterList(weights), model], phase.lr)
-        inner = [
-            layer.weight for name, layer in model.named_modules() if isinstance(layer, nn.Linear) and "head" not in name
-        ]
-        muon = Muon(weight for weight in inner if weight.requires_grad and phase.muon)
+        muon = Muon(weight for weight in _inner_matrices(model) if weight.requires_grad and phase.muon)
         adam = descent.optimiser
         adam.register_step_pre_hook(lambda *_: muon.step(phase.muon * adam.param_groups[0]["lr"] / phase.lr))
         for step, rows in enumerate(progress_bar(batches, "Training", phase.progress)):

@@ -28,9 +28,9 @@ def test_json_and_json_lines_agree(tmp_path):
     ("content", "message"),
     [
         ([], "one or more records"),
-        ([{"conversations": SAID[:1]}], 'record 1, "from" must go'),
+        ([{"conversations": SAID[:1]}], 'item 1, "from" must go'),
         ([{"conversations": SAID, "image": "gone.jpg"}], "gone.jpg"),
-        ([{"conversations": TEXT}, {"messages": SAID}], 'record 2 needs "conversations"'),
+        ([{"conversations": TEXT}, {"messages": SAID}], 'item 2 needs "conversations"'),
         ([{"conversations": [TEXT[0], {"from": "gpt", "value": " "}]}], "empty message"),
         ([{"conversations": SAID, "image_path": "a.png"}], 'no "image" field'),
     ],

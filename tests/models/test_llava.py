@@ -40,6 +40,26 @@ def test_a_trained_model_says_what_it_was_taught(digit_world):
     assert [encode.read(ids) for ids in reply(model, chats, 2)] == ["0 red", "1 red", "2 red", "3 red"]
 
 
+@pytest.mark.parametrize("backbone", DECODERS)
+def test_a_reply_is_greedy_whatever_the_checkpoint_prefers(digit_world, backbone):
+    model, chats = small_llava(2, 32, backbone), digit_world[2]
+    model.end, expected = [], []
+    for i in range(len(chats)):
+        asked = int(((chats.roles[i] > 0) & (chats.roles[i] != ANSWER)).nonzero().max()) + 1
+        x = model.embed(chats[[i]])[:, :asked]
+        expected += model.lm.generate(inputs_embeds=x, max_new_tokens=5, eos_token_id=999, pad_token_id=0).tolist()
+    model.lm.generation_config.update(repetition_penalty=9.0, suppress_tokens=expected[0])
+    assert reply(model, chats, 5) == expected
+
+
+@pytest.mark.parametrize("backbone", ["llama", "gpt_neox"])
+def test_muon_leaves_the_output_layer_to_adam(digit_world, backbone):
+    model = small_llava(1, 32, backbone)
+    before = (head := model.lm.get_output_embeddings().weight).clone()
+    fit(model, digit_world[2], Phase(1, 1e-6, muon=1.0))
+    assert 0 < (head - before).abs().max() < 1e-6
+
+
 def test_muon_is_torchs():
     ours = [nn.Parameter(torch.zeros(shape)) for shape in [(8, 16), (8, 16), (16, 8)]]
     theirs = [nn.Parameter(w.detach().clone()) for w in ours]

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from iclr26lib.conventions import evaluating
 from iclr26lib.errors import InputError, unknown
 from iclr26lib.models.encoded import ANSWER, Encoded
-from iclr26lib.models.llava import Llava, answer_loss, check_chats
+from iclr26lib.models.llava import Llava, answer_loss, check_chats, loss_of
 from iclr26lib.models.training import Phase, train
 from iclr26lib.papers.compodistill.attention import look
 from iclr26lib.papers.compodistill.losses import MIDDLE, attention_loss, band_layers, group, logit_loss
@@ -25,10 +25,10 @@ class Lesson:
     """A teacher's outputs for some chats, kept so that many students can share them."""
 
     logits: Tensor  # (answer tokens, vocabulary)
-    place: Tensor  # (chats, tokens): the row of `logits` that predicts each answer token, and elsewhere -1
+    starts: list[int]  # each chat's first row of `logits`, and then the number of rows
     maps: Tensor  # (chats, the teacher's layers in `band`, tokens, tokens)
     band: tuple[float, float]
-    ids: Tensor  # of the chats, and the teacher's tokens: so that a lesson for others is refused
+    chats: Encoded  # these two are kept so that a lesson for other chats, or another vocabulary, is refused
     tokens: tuple[str, ...]
 
 
@@ -39,15 +39,12 @@ def teach(teacher: Llava, chats: Encoded, band: tuple[float, float] = MIDDLE) ->
         raise InputError(f"This lesson would take over {LESSON_GB} GB. Give `distil` the teacher itself.")
     with evaluating(teacher):
         logits, maps = zip(*(look(teacher, part, layers) for part in chats.parts()), strict=True)
-    place = torch.where(answers, answers.flatten().cumsum(0).view_as(answers) - 1, -1)
-    return Lesson(
-        torch.cat(logits),
-        place,
-        torch.cat([pad(one, (0, tokens - one.shape[3]) * 2) for one in maps]),
-        band,
-        chats.ids,
-        teacher.tokens,
-    )
+    square = torch.cat([pad(one, (0, tokens - one.shape[3]) * 2) for one in maps])
+    return Lesson(torch.cat(logits), [0, *answers.sum(1).cumsum(0).tolist()], square, band, chats, teacher.tokens)
+
+
+def _outputs(model: Llava, chats: Encoded, band: tuple[float, float], maps: bool) -> tuple[Tensor, Tensor]:
+    return look(model, chats, band_layers(model.depth, band)) if maps else (model(chats), torch.zeros(0))
 
 
 def distillation_loss(
@@ -62,18 +59,15 @@ def distillation_loss(
     """L_LM + L_KD + vat × L_ADL, on these rows."""
     batch = chats[rows]
     if isinstance(teacher, Lesson):
-        place, tokens, band = teacher.place[rows], batch.ids.shape[1], teacher.band
-        z_t, a_t = teacher.logits[place[place >= 0]], teacher.maps[rows, :, :tokens, :tokens]
+        starts, tokens, band = teacher.starts, batch.ids.shape[1], teacher.band
+        z_t = torch.cat([teacher.logits[starts[row] : starts[row + 1]] for row in rows.tolist()])
+        a_t = teacher.maps[rows, :, :tokens, :tokens]
     else:
         with evaluating(teacher):
-            z_t, a_t = (
-                look(teacher, batch, band_layers(teacher.depth, band)) if vat else (teacher(batch), torch.zeros(0))
-            )
-    z_s, a_s = look(student, batch, band_layers(student.depth, band)) if vat else (student(batch), None)
+            z_t, a_t = _outputs(teacher, batch, band, bool(vat))
+    z_s, a_s = _outputs(student, batch, band, bool(vat))
     loss = answer_loss(z_s, batch) + logit_loss(z_s, z_t.to(z_s))
-    if a_s is not None:
-        loss = loss + vat * attention_loss(a_s, group(a_t.to(a_s), a_s.shape[1]), batch.roles, variant)
-    return loss
+    return loss + vat * attention_loss(a_s, group(a_t.to(a_s), a_s.shape[1]), batch.roles, variant) if vat else loss
 
 
 def distil(
@@ -99,8 +93,8 @@ def distil(
         check_match(student, teacher.tokens, teacher.lm.config.vocab_size)
     elif teacher:
         check_match(student, teacher.tokens, teacher.logits.shape[1])
-        if not torch.equal(teacher.ids, chats.ids):
-            raise InputError("This lesson was made for other chats")
+        if not teacher.chats.same_as(chats):
+            raise InputError("This lesson was made for other chats, or other pictures")
     check_chats(student, chats)
     weights = [
         weight for weight in (student.adapter if stage == "dpt" else student).parameters() if weight.requires_grad
@@ -108,7 +102,7 @@ def distil(
 
     def loss(rows: Tensor) -> Tensor:
         if stage == "sft" or teacher is None:
-            return answer_loss(student(batch := chats[rows]), batch)
+            return loss_of(student, chats[rows])
         return distillation_loss(student, teacher, chats, rows, vat * (stage == "dft"), variant, band)
 
     return train(student, weights, loss, len(chats), phase, after_step)

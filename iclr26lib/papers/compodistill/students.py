@@ -1,4 +1,4 @@
-"""Making a student: a thinner copy of a teacher, the teacher's adapter, and LoRA."""
+"""Making a student: a thinner copy of a teacher, and the teacher's adapter."""
 
 import copy
 
@@ -39,18 +39,4 @@ def thinned(teacher: Llava, every: int = 3) -> Llava:
     for place, layer in enumerate(body.layers):
         for module in filter(lambda module: hasattr(module, "layer_idx"), layer.modules()):
             module.layer_idx = place
-    return student
-
-
-def add_lora(student: Llava, rank: int = 128, seed: int = 0) -> Llava:
-    """Freeze the language model, in place, and give each of its blocks' linear layers a LoRA with α = 2 × rank."""
-    from peft import LoraConfig, inject_adapter_in_model
-
-    check_counts(rank=rank)
-    student.lm.requires_grad_(False)
-    with seeded(seed):
-        settings = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
-        inject_adapter_in_model(settings, student.lm.base_model)
-    for weight in filter(lambda weight: weight.requires_grad, student.lm.parameters()):
-        weight.data = weight.data.float()  # a small step would be rounded away in 16 bits
     return student

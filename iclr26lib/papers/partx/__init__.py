@@ -11,7 +11,7 @@ from iclr26lib.papers.partx.encoder import PointEncoder, sample, semantic_encode
 from iclr26lib.papers.partx.granularity import clusters, merge
 from iclr26lib.papers.partx.model import PartModel
 from iclr26lib.papers.partx.program import Edit, Program, ProgramError, parse
-from iclr26lib.papers.partx.tasks import TYPES, Example, Task, make_examples
+from iclr26lib.papers.partx.tasks import TYPES, Example, Exchange, make_examples
 from iclr26lib.papers.partx.training import pretrain, small_decoder, tune
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Cloud",
     "Edit",
     "Example",
+    "Exchange",
     "PartModel",
     "Phase",
     "PointEncoder",
@@ -28,7 +29,6 @@ __all__ = [
     "Program",
     "ProgramError",
     "Shape",
-    "Task",
     "Voxels",
     "ask",
     "ask_many",

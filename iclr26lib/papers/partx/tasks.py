@@ -27,7 +27,7 @@ TYPES = (
 )
 
 
-class Task(NamedTuple):
+class Exchange(NamedTuple):
     type: int
     prompt: Program
     answer: Program
@@ -38,7 +38,7 @@ class Example:
     """A cloud, and tasks about it."""
 
     cloud: Cloud
-    tasks: list[Task]
+    tasks: list[Exchange]
 
 
 def _supports(upper: Box, lower: Box) -> bool:
@@ -48,7 +48,7 @@ def _supports(upper: Box, lower: Box) -> bool:
     )
 
 
-def _task(kind: int, parts: list[tuple[Box, str, str]], wording: str, rng: random.Random) -> Task:
+def _task(kind: int, parts: list[tuple[Box, str, str]], wording: str, rng: random.Random) -> Exchange:
     """`parts` are (box, name, description), in the order of a listing."""
     box, name, description = rng.choice(parts)
     called = rng.choice([name, name.split()[-1]])  # "rear left leg", or "leg" for all of them
@@ -68,17 +68,17 @@ def _task(kind: int, parts: list[tuple[Box, str, str]], wording: str, rng: rando
         )
     else:
         answer = [Edit("delete", tuple(named)) if kind == 8 else Edit("modify", tuple(named), f"{paint} {called}")]
-    return Task(kind, Program(tuple(prompt)), Program(tuple(answer)))
+    return Exchange(kind, Program(tuple(prompt)), Program(tuple(answer)))
 
 
-def _removed(shape: Shape, wording: str, rng: random.Random) -> tuple[Shape, list[Task]]:
+def _removed(shape: Shape, wording: str, rng: random.Random) -> tuple[Shape, list[Exchange]]:
     """The shape without one part, and the task of adding it. What is left must have the same bounding box."""
     boxes, q = part_boxes(shape), quantise(shape.cloud.unit())
     for part in rng.sample(range(len(boxes)), len(boxes) * (len(boxes) > 1)):
         if Box.around(q[shape.part != part]) == Box.around(q):
             words = rng.choice(list(PAINTS)), shape.names[part]
             edit = Edit("add", (boxes[part],), " ".join(words))
-            return shape.without(part), [Task(10, Program((wording.format(*words),)), Program((edit,)))]
+            return shape.without(part), [Exchange(10, Program((wording.format(*words),)), Program((edit,)))]
     return shape, []
 
 
@@ -97,7 +97,10 @@ def make_examples(
         raise InputError("Expected one shape or more, and one or more task types from 0 to 10")
     rng, examples = random.Random(seed), []
     for shape in shapes:
-        wordings, tasks = [TYPES[kind][max(rng.randint(1, 2), 3 * unseen)] for kind in range(len(TYPES))], list[Task]()
+        wordings, tasks = (
+            [TYPES[kind][max(rng.randint(1, 2), 3 * unseen)] for kind in range(len(TYPES))],
+            list[Exchange](),
+        )
         if 10 in types and rng.random() < adding:
             shape, tasks = _removed(shape, wordings[10], rng)
         parts = sorted(

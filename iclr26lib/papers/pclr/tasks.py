@@ -10,7 +10,7 @@ from torch import Tensor
 from iclr26lib.conventions import as_tensor, evaluating
 from iclr26lib.errors import InputError
 from iclr26lib.models.encoded import ANSWER, PADDING, QUESTION, Encoded
-from iclr26lib.models.llava import Llava, answer_loss, check_chats, graded
+from iclr26lib.models.llava import Llava, check_chats, graded, loss_of
 from iclr26lib.papers.pclr.pool import RankPool
 
 
@@ -46,7 +46,7 @@ def chat_task(model: Llava, chats: Encoded) -> Task:
     return Task(
         queries(model, chats),
         model.lm.config.hidden_size,
-        loss=lambda rows: answer_loss(model(batch := chats[rows]), batch),
+        loss=lambda rows: loss_of(model, chats[rows]),
         logits=lambda rows: model(batch := chats[rows], at=batch.roles != PADDING),
     )
 

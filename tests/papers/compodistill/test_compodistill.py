@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -135,6 +136,9 @@ def test_models_that_cannot_be_matched(digit_world, pair):
         cd.distil(teacher, student, chats, "dft", phase)
     with pytest.raises(InputError, match="made for other chats"):
         cd.distil(student, cd.teach(teacher, chats[:3]), chats, "dft", phase)
+    for other in (chats.with_other_pictures(), replace(chats, features=chats.features.flip(0))):
+        with pytest.raises(InputError, match="other pictures"):
+            cd.distil(student, cd.teach(teacher, other), chats, "dft", phase)
     student.tokens = student.tokens[::-1]
     with pytest.raises(InputError, match="teacher's tokenizer"):
         cd.distil(student, teacher, chats, "dft", phase)

@@ -227,3 +227,14 @@ def test_real_steps_on_smolvlm(smolvlm, tmp_path):
         pclr.evaluate(pclr.load(tmp_path / "pool.safetensors", model), chats), pclr.evaluate(small, chats)
     )
     assert graded(model, chats)[:, 0].mean() == base
+
+
+def test_a_deep_cut_makes_room_for_two_tasks():
+    pool = filled(model := mlp())
+    pclr.consolidate(pool, task(model, 3), QUICK, stride=2)
+    for number in (4, 5):
+        kept = pool.experts.clone()
+        pclr.learn(pool, task(model, number), QUICK)
+        assert torch.equal(pool.experts[:-8], kept)
+    own = pool.gates(pool.fakes[4:])
+    assert pool.free == 0 and own[0, 16:24].all() and own[1, 24:].all()
