@@ -39,6 +39,9 @@ def contenders(model: Any) -> tuple[pclr.RankPool, Any]:
 
 
 def measure(model: Any, label: str) -> list[Row]:
+    # transformers hands the output layer a slice, for which torch copies a frozen matrix once for each example.
+    # That would be a third of our time and has nothing to do with adapters, so both sides are spared it.
+    model.lm_head.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     (pool, peer), device = contenders(model), model.device
     ids, tasks = torch.randint(3, 300, (16, 16), generator=generator(1)).to(device), torch.arange(16) % TASKS
     queries, experts = torch.eye(TASKS)[tasks], pool.experts[:RANK].clone().requires_grad_()

@@ -151,6 +151,172 @@ nb.show(fig, "The teacher's accuracy on each kind of question, and where each of
 # The teacher can do all four. On the right is the share of its attention to the image that lands on the named cell, just before it answers. An even spread would give one ninth. Some layers put several times that on the right cell, even after we average over heads, and the first layer most of all. That is the knowledge which the method hopes to hand on.
 
 # %% [markdown]
+# ## The diagnosis
+#
+# A student has three layers of width 32. The paper's student begins as a pretrained language model, so ours first reads text: lists of digits and colours, with questions about what is in the list. It has never had to bind one to the other. It then trains its adapter on captions, and all of itself on questions.
+#
+# We teach it in the two usual ways. **Supervised fine-tuning** (SFT) lowers the cross-entropy of the true answer, $\mathcal{L}_\text{LM}$. **Knowledge distillation** (KD) adds a loss on the teacher's distribution over each answer token, $\mathcal{L}_\text{KD} = -\sum_v p^T_v \log p^S_v$. The switches `fetch` and `vat` below are the paper's two remedies, and are off for now.
+
+# %%
+questions = encode(grids.conversations(scenes[: size.scenes // 3], KINDS, seeds[0] + 1))
+captions, texts = encode(grids.captions(scenes[:1000])), encode(grids.in_words(scenes[:4000]))
+lesson, caption_lesson = cd.teach(teacher, questions), cd.teach(teacher, captions)  # once, for all
+LESSONS = {"same": lesson, "none": None}
+
+
+def blank_student(fetch, seed, backbone="llama"):
+    student = small_llava(3, 32, backbone, seed).to(run.device)
+    return cd.fetch_adapter(student, teacher, seed) if fetch else student
+
+
+@nb.stage
+def language_model(backbone):
+    """Like the paper's Qwen, one pretrained language model serves every student."""
+    reader = small_llava(3, 32, backbone, seeds[0]).to(run.device)
+    fit(reader, texts, Phase(size.teacher_steps // 2, 5e-3, seed=seeds[0], muon=0.015))
+    return reader.lm.state_dict()
+
+
+readers = {backbone: language_model(backbone) for backbone in ("llama", "gpt_neox")}
+
+
+# %%
+@nb.stage
+def study(fetch, kind, vat, seed, backbone="llama", variant="paper"):
+    student, curve = blank_student(fetch, seed, backbone), []
+    student.lm.load_state_dict(readers[backbone])
+
+    def watch(step):
+        if step in CHECKS:
+            curve.append(right(student)[composed].mean().item())
+
+    taught, options = kind != "none", {"vat": vat, "variant": variant, "after_step": watch}
+    first, second = Phase(size.steps * 2 // 5, 2e-2, 16, seed), Phase(size.steps, 8e-3, 32, seed)
+    cd.distil(student, caption_lesson if taught else None, captions, "dpt", first)
+    cd.distil(student, LESSONS[kind], questions, "dft", second, **options)
+    cd.distil(student, None, questions, "sft", Phase(size.steps // 5, 1e-3, 16, seed))
+    correct, alike = right(student), cd.attention_similarity(student, teacher, truths)
+    row = {"recognition": correct[~composed], "composition": correct[composed]}
+    row |= {"during DFT": torch.tensor(curve), "on target": on_target(student)[composed]}
+    row |= {"similarity": alike[composed, 1], "similarity, recognition": alike[~composed, 1]}
+    row = {key: values.mean().item() for key, values in row.items()}
+    row |= {"curve": curve, "correct": correct, "alike": alike}
+    return row | {"weights": student.state_dict()}
+
+
+CHECKS = range(size.steps // 5, size.steps + 1, size.steps // 5)
+PLAIN = {"SFT": (False, "none", 0), "KD": (False, "same", 0)}
+cases = progress_bar([(arm, s) for arm in PLAIN for s in seeds], "Students", run.progress)
+results = {(arm, s): study(*PLAIN[arm], s) for arm, s in cases}
+
+
+def across(key, arm, some=seeds):
+    return np.array([np.asarray(results[arm, s][key]) for s in some])
+
+
+def lead(key, arm, other, some=seeds):
+    return stats.t_interval(across(key, arm, some) - across(key, other, some))
+
+
+# %% [markdown]
+# For each test question we take the cosine between the student's and the teacher's attention to the image, just before the answer. Does a student that was taught only the teacher's answers come to look where the teacher does?
+
+# %% tags=["plot"]
+COLOURS = {"SFT": "black", "KD": nb.BLUE, "KD + VAT": nb.SKY, "KD + TAF": nb.GREEN}
+COLOURS |= {"CompoDistill": nb.METHOD, "control": nb.GREY}
+
+
+def draw_similarity(arms):
+    fig, axes = nb.figure(2, height=2.6, sharey=True)
+    for ax, chosen, title in zip(
+        axes, (~composed, composed), ("recognition", "composition"), strict=True
+    ):
+        for arm in arms:
+            cosines = across("alike", arm)[:, chosen].mean((0, 1))
+            ax.plot(cosines, "o-", color=COLOURS[arm], label=arm, markersize=4)
+        ax.axvspan(0.7, 1.3, color=nb.ORANGE, alpha=0.1, linewidth=0)
+        ax.set(title=title, xlabel="the student's layer", xticks=range(3))
+    axes[0].set(ylabel="cosine with the teacher", ylim=(None, 1))
+    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
+    nb.show(
+        fig, "Each student's attention similarity with the teacher, by layer and kind of question."
+    )
+
+
+draw_similarity(PLAIN)
+
+# %% tags=["report"]
+nb.say(
+    f"The KD students score {across('recognition', 'KD').mean():.0%} on recognition, "
+    f"and {across('composition', 'KD').mean():.0%} on composition."
+)
+gains = [
+    across(key, "KD") - across(key, "SFT") for key in ("similarity, recognition", "similarity")
+]
+nb.claim(
+    "kd-aligns-only-recognition",
+    "Distilling logits aligns attention more on recognition than on compositional questions.",
+    stats.t_interval(gains[0] - gains[1]),
+    metric="the difference between its two gains in cosine over SFT",
+    assumes="unclear",
+    above=0,
+    spec=".3f",
+)
+
+# %% [markdown]
+# The symptom is the paper's: recognition carries over, and composition hardly does. And copying the teacher's answers leaves a student's attention about as far from the teacher's as plain training does. The paper also finds that KD aligns attention on recognition questions alone. We do not see that contrast.
+
+# %% [markdown]
+# ## Where a real model looks
+#
+# The same measurement works on a large model. `load_llava` takes a pretrained model apart into the same three pieces. Below, SmolVLM is shown two photographs side by side, and asked about one side and then the other. The maps are its attention in the middle layers as it begins to answer. A few image tokens soak up attention whatever is asked, so the last panel compares the two.
+
+
+# %%
+@nb.stage
+def look_at(picture, prompts):
+    one, reader = (real, real_encode) if real else (teacher, encode)
+    chats = reader(
+        [Chat(picture, [(prompt, "yes")]) for prompt in prompts]
+    )  # the answer is not read
+    said = reply(one, chats, 12 if real else 1)
+    return cd.gaze(one, chats), [reader.read(ids) for ids in said]
+
+
+photos = load_photos("builtin" if own else dataset, 224, 2)
+picture = torch.cat(list(photos.images), 2) if real else unseen[0].picture
+prompts = [f"Name the thing in the {side} photo." for side in ("left", "right")]
+prompts = prompts if real else [f"colour of {item.digit}" for item in unseen[0].items[:2]]
+gazes, said = look_at(picture, prompts)
+
+# %% tags=["plot"]
+maps = gazes[:, cd.band_layers(gazes.shape[1])].mean(1)
+maps = (maps / maps.sum(1, keepdim=True)).unflatten(1, (-1, round(maps.shape[1] ** 0.5)))
+fig, axes = nb.figure(2, 2, height=3.7)
+image, gap = open_picture(picture), (maps[0] / maps[1]).log2()
+panels = [
+    *((one, "viridis", 0, min(maps.max(), 3 * maps.mean())) for one in maps),
+    (gap, "RdBu", -gap.abs().max(), gap.abs().max()),
+]
+titles = ["the picture", *prompts, "log₂ of the first share over the second"]
+for ax, panel, title in zip(axes.flat, [None, *panels], titles, strict=True):
+    ax.imshow(image if panel is None else image.convert("L").convert("RGB"))
+    if panel is not None:
+        overlay = ax.imshow(
+            panel[0], panel[1], vmin=panel[2], vmax=panel[3], alpha=0.7, extent=(0, *image.size, 0)
+        )
+        fig.colorbar(overlay, shrink=0.7, extend="max" if panel[2] == 0 else "neither")
+    ax.set(xticks=[], yticks=[])
+    ax.set_title(title, fontsize=9)
+nb.show(fig, "Two photographs, and a model's attention to them under two questions.", photo=True)
+nb.say(f"{name or 'The small teacher'} says “{said[0]}” and “{said[1]}”")
+if real:
+    nb.say("Photographs: " + "; ".join(photos.credits) + ".")
+
+# %% [markdown]
+# In that comparison the beetle lights up: asked about the left photograph, the model gives it up to three times the attention. So a real model's attention does follow the question, and a student could learn from it. But the raw maps are ruled by a few tokens at the edges, called *attention sinks*.
+
+# %% [markdown]
 # ## Visual attention alignment
 #
 # Write $A_l$ for layer $l$'s attention after the softmax, averaged over its heads, so that the two models need not have equally many. Row $i$ says where token $i$ looks. The method uses the middle of each network, from 30% to 70% of its depth. That gives $k$ layers in the student and $m \ge k$ in the teacher. **Group matching** pairs the student's $j$-th with the mean of a sliding window of $n = m - k + 1$ of the teacher's, so that none of them is wasted:
@@ -204,14 +370,14 @@ nb.explore(
 )
 
 # %% [markdown]
-# The paper's form reads every row, and the last row moves with the question. The released code reads only the block in which image tokens look at each other, after dropping its largest entries as "attention sinks". The image comes first and the model is causal, so **that block is the same whatever is asked**. It cannot directly teach a student to look at what a question names. We use the paper's form unless we say otherwise.
+# The paper's form reads every row, and the last row moves with the question. The released code reads only the block in which image tokens look at each other, after dropping its largest entries as sinks. The image comes first and the model is causal, so **that block is the same whatever is asked**. It cannot directly teach a student to look at what a question names. We use the paper's form unless we say otherwise.
 
 # %% [markdown]
 # ## The teacher's adapter, and three stages
 #
 # Copying where the teacher looks helps only if the student sees something similar there. With **teacher adapter fetch** (TAF), the student drops its own adapter. It takes a frozen copy of the teacher's, $P^T$, and learns one linear layer $P^S$ to change the width, so that its image tokens are $P^S(P^T(z))$.
 #
-# Ordinary **knowledge distillation** (KD) adds a loss on the teacher's distribution over each answer token, $\mathcal{L}_\text{KD} = -\sum_v p^T_v \log p^S_v$, to the usual loss on the true answer, $\mathcal{L}_\text{LM}$. Training has three stages.
+# Here is the whole recipe, in its three stages.
 #
 # | Stage | Data | Loss | What learns |
 # |---|---|---|---|
@@ -225,102 +391,27 @@ nb.show_source(cd.fetch_adapter, cd.distillation_loss)
 # %% [markdown]
 # ## Six students
 #
-# A student has three layers of width 32. The paper's student begins as a pretrained language model, so ours first reads text: lists of digits and colours, with questions about what is in the list. It has never had to bind one to the other. Then each arm goes through all three stages, with equally many steps on the same batches. Every adapter gets its DPT, so TAF is not being compared with a random one.
+# We add four arms to SFT and KD. Each goes through all three stages, with equally many steps on the same batches. Every adapter gets its DPT, so TAF is not being compared with a random one.
 #
 # The last arm is a control. It has both parts of the method, but the teacher's maps are for the same question about *another picture*. If the loss helps only as a regulariser, that should work just as well.
 
 # %%
-questions = encode(grids.conversations(scenes[: size.scenes // 3], KINDS, seeds[0] + 1))
-captions, texts = encode(grids.captions(scenes[:1000])), encode(grids.in_words(scenes[:4000]))
-lesson, caption_lesson = cd.teach(teacher, questions), cd.teach(teacher, captions)  # once, for all
-LESSONS = {"same": lesson, "none": None}
 LESSONS["other"] = replace(lesson, maps=cd.teach(teacher, questions.with_other_pictures()).maps)
 LESSONS["all"] = cd.teach(teacher, questions, band=(0, 1))
 ARMS = {  # whether it fetches the adapter, its lesson, and the weight of the attention loss
-    "SFT": (False, "none", 0),
-    "KD": (False, "same", 0),
+    **PLAIN,
     "KD + VAT": (False, "same", 1),
     "KD + TAF": (True, "same", 0),
     "CompoDistill": (True, "same", 1),
     "control": (True, "other", 1),
 }
-
-
-def blank_student(fetch, seed, backbone="llama"):
-    student = small_llava(3, 32, backbone, seed).to(run.device)
-    return cd.fetch_adapter(student, teacher, seed) if fetch else student
-
-
-@nb.stage
-def language_model(backbone):
-    """Like the paper's Qwen, one pretrained language model serves every student."""
-    reader = small_llava(3, 32, backbone, seeds[0]).to(run.device)
-    fit(reader, texts, Phase(size.teacher_steps // 2, 5e-3, seed=seeds[0], muon=0.015))
-    return reader.lm.state_dict()
-
-
-readers = {backbone: language_model(backbone) for backbone in ("llama", "gpt_neox")}
-
-
-# %%
-@nb.stage
-def study(fetch, kind, vat, seed, backbone="llama", variant="paper"):
-    student, curve = blank_student(fetch, seed, backbone), []
-    student.lm.load_state_dict(readers[backbone])
-
-    def watch(step):
-        if step in CHECKS:
-            curve.append(right(student)[composed].mean().item())
-
-    taught, options = kind != "none", {"vat": vat, "variant": variant, "after_step": watch}
-    first, second = Phase(size.steps * 2 // 5, 2e-2, 16, seed), Phase(size.steps, 8e-3, 32, seed)
-    cd.distil(student, caption_lesson if taught else None, captions, "dpt", first)
-    cd.distil(student, LESSONS[kind], questions, "dft", second, **options)
-    cd.distil(student, None, questions, "sft", Phase(size.steps // 5, 1e-3, 16, seed))
-    correct, alike = right(student), cd.attention_similarity(student, teacher, truths)
-    row = {"recognition": correct[~composed], "composition": correct[composed]}
-    row |= {"during DFT": torch.tensor(curve), "on target": on_target(student)[composed]}
-    row |= {"similarity": alike[composed, 1], "similarity, recognition": alike[~composed, 1]}
-    row = {key: values.mean().item() for key, values in row.items()}
-    row |= {"curve": curve, "correct": correct, "alike": alike}
-    return row | {"weights": student.state_dict()}
-
-
-CHECKS = range(size.steps // 5, size.steps + 1, size.steps // 5)
-cases = progress_bar([(arm, s) for arm in ARMS for s in seeds], "Students", run.progress)
-results = {(arm, s): study(*ARMS[arm], s) for arm, s in cases}
-
-
-def across(key, arm, some=seeds):
-    return np.array([np.asarray(results[arm, s][key]) for s in some])
-
-
-def lead(key, arm, other, some=seeds):
-    return stats.t_interval(across(key, arm, some) - across(key, other, some))
-
-
-# %% [markdown]
-# First the diagnosis. For each test question we take the cosine between the student's and the teacher's attention to the image, just before the answer. Does a student that was taught only the teacher's answers come to look where the teacher does?
+cases = [(arm, s) for arm in ARMS if arm not in PLAIN for s in seeds]
+results |= {
+    (arm, s): study(*ARMS[arm], s) for arm, s in progress_bar(cases, "Students", run.progress)
+}
 
 # %% tags=["plot"]
-COLOURS = dict(zip(ARMS, ["black", nb.BLUE, nb.SKY, nb.GREEN, nb.METHOD, nb.GREY], strict=True))
-fig, axes = nb.figure(2, height=2.9, sharey=True)
-for ax, chosen, title in zip(
-    axes, (~composed, composed), ("recognition", "composition"), strict=True
-):
-    for arm, colour in COLOURS.items():
-        ax.plot(
-            across("alike", arm)[:, chosen].mean((0, 1)),
-            "o-",
-            color=colour,
-            label=arm,
-            markersize=4,
-        )
-    ax.axvspan(0.7, 1.3, color=nb.ORANGE, alpha=0.1, linewidth=0)
-    ax.set(title=title, xlabel="the student's layer", xticks=range(3))
-axes[0].set_ylabel("cosine with the teacher")
-fig.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
-nb.show(fig, "Each student's attention similarity with the teacher, by layer and kind of question.")
+draw_similarity(ARMS)
 
 # %% tags=["report"]
 nb.claim(
@@ -332,21 +423,9 @@ nb.claim(
     spec=".2f",
     assumes="holds",
 )
-gains = [
-    across(key, "KD") - across(key, "SFT") for key in ("similarity, recognition", "similarity")
-]
-nb.claim(
-    "kd-aligns-only-recognition",
-    "Distilling logits aligns attention more on recognition than on compositional questions.",
-    stats.t_interval(gains[0] - gains[1]),
-    metric="the difference between its two gains in cosine over SFT",
-    assumes="unclear",
-    above=0,
-    spec=".3f",
-)
 
 # %% [markdown]
-# The shaded layer is the one that VAT trains, and there it closes most of the gap. But the control closes it just as well, with maps for the wrong picture! Two positive vectors always have a fair cosine, and much of what VAT teaches here is simply to spread attention as evenly as the teacher does. Nor do we see the paper's contrast between the two kinds of question. Similar attention has to show its worth in the answers. Below, *during DFT* is the mean of the curve, which says how soon a student learned. *On target* is its attention on the named cell, averaged over its layers.
+# The shaded layer is the one that VAT trains, and there it closes most of the gap. But the control closes it just as well, with maps for the wrong picture! Two positive vectors always have a fair cosine, and much of what VAT teaches here is simply to spread attention as evenly as the teacher does. Similar attention has to show its worth in the answers. Below, *during DFT* is the mean of the curve, which says how soon a student learned. *On target* is its attention on the named cell, averaged over its layers.
 
 # %% tags=["plot"]
 fig, (left, right_ax) = nb.figure(2, height=3.2, width_ratios=(3, 2))
@@ -491,6 +570,7 @@ for key, (text, arm, other) in REGIME.items():
         above=0,
         spec=".1%",
         origin="paper" if key == "second-backbone" else "ours",
+        assumes="unclear" if key == "second-backbone" else "holds",
     )
 nb.say(
     f"The control's own lead over no VAT is {lead('composition', STRONG_CONTROL, 'KD', few):.1%}."
@@ -565,56 +645,9 @@ nb.claim(
 # Neither shows clearly. Most of these students are near chance, so there is little accuracy for similarity to predict. Lent attention lifts the weak ones a little and harms the one that had learned to look for itself, whose later layers were trained on its own maps and not on the teacher's.
 
 # %% [markdown]
-# ## A real model
+# ## Distilling a real model
 #
-# Nothing above depends on the models being small. `load_llava` takes a pretrained model apart into the same three pieces. Below, SmolVLM is shown two photographs side by side, and asked about one side and then the other. The maps are its attention in the middle layers as it begins to answer. A few image tokens soak up attention whatever is asked, so the last panel compares the two.
-
-
-# %%
-@nb.stage
-def look_at(picture, prompts):
-    one, reader = (real, real_encode) if real else (teacher, encode)
-    chats = reader(
-        [Chat(picture, [(prompt, "yes")]) for prompt in prompts]
-    )  # the answer is not read
-    said = reply(one, chats, 12 if real else 1)
-    return cd.gaze(one, chats), [reader.read(ids) for ids in said]
-
-
-photos = load_photos("builtin" if own else dataset, 224, 2)
-picture = torch.cat(list(photos.images), 2) if real else unseen[0].picture
-prompts = [f"Name the thing in the {side} photo." for side in ("left", "right")]
-prompts = prompts if real else [f"colour of {item.digit}" for item in unseen[0].items[:2]]
-gazes, said = look_at(picture, prompts)
-
-# %% tags=["plot"]
-maps = gazes[:, cd.band_layers(gazes.shape[1])].mean(1)
-maps = (maps / maps.sum(1, keepdim=True)).unflatten(1, (-1, round(maps.shape[1] ** 0.5)))
-fig, axes = nb.figure(2, 2, height=3.7)
-image, gap = open_picture(picture), (maps[0] / maps[1]).log2()
-panels = [
-    *((one, "viridis", 0, min(maps.max(), 3 * maps.mean())) for one in maps),
-    (gap, "RdBu", -gap.abs().max(), gap.abs().max()),
-]
-titles = ["the picture", *prompts, "log₂ of the first share over the second"]
-for ax, panel, title in zip(axes.flat, [None, *panels], titles, strict=True):
-    ax.imshow(image if panel is None else image.convert("L").convert("RGB"))
-    if panel is not None:
-        overlay = ax.imshow(
-            panel[0], panel[1], vmin=panel[2], vmax=panel[3], alpha=0.7, extent=(0, *image.size, 0)
-        )
-        fig.colorbar(overlay, shrink=0.7, extend="max" if panel[2] == 0 else "neither")
-    ax.set(xticks=[], yticks=[])
-    ax.set_title(title, fontsize=9)
-nb.show(fig, "Two photographs, and a model's attention to them under two questions.", photo=True)
-nb.say(f"{name or 'The small teacher'} says “{said[0]}” and “{said[1]}”")
-if real:
-    nb.say("Photographs: " + "; ".join(photos.credits) + ".")
-
-# %% [markdown]
-# In that comparison the beetle lights up: asked about the left photograph, the model gives it up to three times the attention. The raw maps, which are what VAT copies, are ruled by a few tokens at the edges. The released code drops such sinks.
-#
-# Now we distil it. The student keeps every third layer of the teacher's language model, which at first leaves it unable to write a word. It fetches the teacher's adapter, gets a LoRA (a small set of extra weights that are the only ones in it to be trained), and goes through the three stages, once with VAT and once without.
+# Now we return to SmolVLM, as a teacher. The student keeps every third layer of the teacher's language model, which at first leaves it unable to write a word. It fetches the teacher's adapter, gets a LoRA (a small set of extra weights that are the only ones in it to be trained), and goes through the three stages, once with VAT and once without.
 
 
 # %%

@@ -481,7 +481,6 @@ ARMS = ["two encoders", "a single encoder", "no pretraining"]
 ARMS += ["no pretraining, longer", "random and frozen", "no colour"] * size.more_arms
 
 
-@nb.stage
 def ablation(arm, seed):
     first = (
         new_structure(seed) if arm.startswith(("no pre", "random")) else copy.deepcopy(structure)
@@ -508,8 +507,14 @@ def ablation(arm, seed):
     }
 
 
-cases = progress_bar(list(product(ARMS, seeds)), "Ablations", run.progress)
-ablated = pd.DataFrame({(arm, s): ablation(arm, s) for arm, s in cases}).T.sort_index()
+# %%
+@nb.stage
+def repeated(arm):
+    return [ablation(arm, s) for s in seeds]
+
+
+repeats = {arm: repeated(arm) for arm in progress_bar(ARMS, "Ablations", run.progress)}
+ablated = pd.concat({arm: pd.DataFrame(rows) for arm, rows in repeats.items()}).sort_index()
 
 # %% tags=["plot"]
 fig, axes = nb.figure(2, height=1.1 + 0.35 * len(ARMS), sharey=True)
@@ -546,6 +551,7 @@ for key, text, other, paper in [
         spec=".3f",
         paper=paper,
         origin="paper" if paper else "ours",
+        assumes="unclear",
     )
 
 # %% [markdown]

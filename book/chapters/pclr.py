@@ -29,6 +29,7 @@ model = ""  # your own SmolVLM or LLaVA: a folder or a Hugging Face id
 import random
 import tempfile
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -290,17 +291,17 @@ def one_lora(rank, order, seed):
 
 
 # %%
-def first_repair(full, order, seed, **options):
-    """One integration after half of the full pool is deleted, with the accuracy on the four tasks as it goes."""
-    pool = pclr.compress(full, 2)
-    curve = [snapshot(pool, order, "")["accuracy"]]
+def second_repair(full, order, seed, **options):
+    """The stream's second integration, with the accuracy on the five tasks as it goes."""
+    pool = pclr.compress(full, 4)
+    curve, watched = [snapshot(pool, order, "")["accuracy"]], seed == seeds[0] and not options
 
     def watch(step):
-        if step == size.repair or (not options and step % max(1, size.repair // 8) == 0):
+        if step == size.repair or (watched and step % max(1, size.repair // 8) == 0):
             curve.append(snapshot(pool, order, "")["accuracy"])
 
-    phase = Phase(size.repair, REPAIR_LR, 16, seed + 4)
-    done = pclr.integrate(pool, full, tasks[order[3]], phase, after_step=watch, **options)
+    phase = Phase(size.repair, REPAIR_LR, 16, seed + 5)
+    done = pclr.integrate(pool, full, tasks[order[4]], phase, after_step=watch, **options)
     return np.array(curve), done.weights
 
 
@@ -313,16 +314,16 @@ def experiment(seed):
         "one LoRA": one_lora(RANK, order, seed),
         "one large LoRA": one_lora(CAPACITY + SHARED, order, seed),
     }
-    for arm, (capacity, strides, repair) in {  # the first four tasks are the same for every pool
-        "compression only": (CAPACITY, fixed, False),
-        "with integration": (CAPACITY, fixed, True),
-        "PCLR": (CAPACITY, pclr.strides(8), True),
-        "ever-growing": (8 * RANK, [None] * 8, False),
+    fifth, next_one = follow(full, order, range(4, 5), fixed, seed)
+    sixth, next_two = follow(fifth, order, range(5, 6), fixed, seed)  # the schedules part here
+    for arm, (pool, so_far, strides, repair) in {  # arms that begin alike share that work
+        "compression only": (full, start, fixed, False),
+        "with integration": (sixth, start + next_one + next_two, fixed, True),
+        "PCLR": (sixth, start + next_one + next_two, pclr.strides(8), True),
+        "ever-growing": (full.copy(capacity=8 * RANK), start, [None] * 8, False),
     }.items():
-        pool, later = follow(
-            full.copy(capacity=capacity), order, range(4, 8), strides, seed, repair
-        )
-        arms[arm] = start + later
+        pool, later = follow(pool.copy(), order, range(len(pool.fakes), 8), strides, seed, repair)
+        arms[arm] = so_far + later
     nearest = [pool.scores(asking[name], pool.fakes, 1).argmax(1).cpu() for name in order]
     routing = (torch.stack(nearest) == torch.arange(8)[:, None]).float().mean().item()
     ablations = {
@@ -330,12 +331,8 @@ def experiment(seed):
         "equal weights": {"reweight": False},
         "true queries": {"fake_queries": False},
     }
-    return (
-        order,
-        arms,
-        {key: first_repair(full, order, seed, **one) for key, one in ablations.items()},
-        routing,
-    )
+    repairs = {key: second_repair(fifth, order, seed, **one) for key, one in ablations.items()}
+    return order, arms, repairs, routing
 
 
 # %%
@@ -547,18 +544,18 @@ nb.show(fig, "Each task's final accuracy, against two measures of how well it is
 # Most tasks end nearly unharmed, and a few are lost almost entirely. The left panel points to a likely cause. Turning keys towards every task that borrows them draws neighbours together, until two tasks choose nearly the *same* experts. Integration is then asked for two different outputs from the same inputs and the same weights, and cannot give both. The right panel speaks against another suspect: real queries nearly always choose the very experts that were rehearsed with their fake query.
 
 # %% [markdown]
-# ## Integration at its limit
+# ## Inside one integration
 #
-# How much can integration repair? The schedule's first compression hardly tests it. So we take the pool after four tasks, delete *half* of it, and integrate with only the fourth task's data at hand. Move through its steps. Which tasks recover, and what happens to their chance of being drawn?
+# The schedule's first compression does too little harm to test integration, so we look at the second. It comes after five tasks, and only the fifth one's data is at hand. Move through its steps. Which tasks recover, and what happens to their chance of being drawn?
 
 
 # %% tags=["plot"]
 def draw_repair(step):
     (curve, weights), every = repairs["in full"], max(1, size.repair // 8)
-    weights = torch.cat([torch.ones(1, 4), weights])
+    weights = torch.cat([torch.ones(1, 5), weights])
     fig, (left, right) = nb.figure(2, height=2.7)
-    for j, colour in enumerate([nb.BLUE, nb.GREEN, nb.PINK, "black"]):
-        label = order[j] + " (data at hand)" * (j == 3)
+    for j, colour in enumerate([nb.BLUE, nb.GREEN, nb.PINK, nb.ORANGE, "black"]):
+        label = order[j] + " (data at hand)" * (j == 4)
         left.plot(
             range(0, step + 1, every),
             curve[: step // every + 1, j],
@@ -572,7 +569,7 @@ def draw_repair(step):
     right.set(
         xlabel="step", ylabel="chance of being drawn", xlim=(-2, size.repair + 2), ylim=(0, 1)
     )
-    fig.legend(loc="outside upper center", ncols=4, columnspacing=1, fontsize=9)
+    fig.legend(loc="outside upper center", ncols=3, columnspacing=1, fontsize=9)
     return fig
 
 
@@ -590,7 +587,7 @@ ends = {"no integration": np.array([outcomes[s][2]["in full"][0][0] for s in see
 ends |= {key: np.array([outcomes[s][2][key][0][-1] for s in seeds]) for key in list(repairs)[::-1]}
 fig, axes = nb.figure(2, height=2.3, sharey=True)
 for ax, part, title in zip(
-    axes, (slice(3), slice(3, 4)), ("the three old tasks", "the task at hand"), strict=True
+    axes, (slice(4), slice(4, 5)), ("the four old tasks", "the task at hand"), strict=True
 ):
     for i, (key, accuracy) in enumerate(ends.items()):
         colour = nb.METHOD if key == "in full" else nb.BLUE
@@ -607,15 +604,16 @@ for key, text, other in [
     nb.claim(
         key,
         text,
-        stats.t_interval((ends["in full"] - ends[other])[:, :3].mean(1), "task orders"),
+        stats.t_interval((ends["in full"] - ends[other])[:, :4].mean(1), "task orders"),
         metric=f"the lead over {other}, on the old tasks,",
+        assumes="holds" if key == "fake-queries" else "unclear",
         origin="ours",
         above=0,
         spec=".1%",
     )
 
 # %% [markdown]
-# A cut this deep is more than integration can mend, with or without its two devices: the old tasks end about where they began. True queries do restore the task at hand every time, and leave the others a little worse. So this is a poor test of either device, but it does say why the paper cuts gently. With 32 experts left and 16 switched on, there is room for only two tasks that share nothing. In the run above, two tasks recover and two are lost, just as we would expect if each had collided with a neighbour. Drawing a lost task more often cannot help it then.
+# The fake queries are what makes it work. With them the old tasks recover, although none of their data is used. Ordinary distillation looks after the task at hand just as well, but drags the old ones *below* where compression left them, since it changes experts that they share. The weights add nothing that we can see. There are only five tasks to draw from, and equal chances give each one enough steps.
 
 # %% [markdown]
 # ## The same pool on a real model
@@ -628,7 +626,8 @@ for key, text, other in [
 def real_stream(stream):
     one, reader = (real, real_encode) if real else (base, encode)
     room = max(2, min(size.real_room, len(stream) - 1))
-    pool, encoded = pclr.RankPool(one, 8, 8 * room, 4), [reader(chats) for chats in stream]
+    pool, together = pclr.RankPool(one, 8, 8 * room, 4), reader([*chain(*stream)])
+    encoded = [together[rows] for rows in torch.arange(len(together)).split([*map(len, stream)])]
     held = [chats[: len(chats) // 4] for chats in encoded]
     rows = [[-graded(one, chats)[:, 0].mean().item() for chats in held]]
     phase = Phase(size.real_steps, 1e-3, size.real_batch, seeds[0], run.progress)
