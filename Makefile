@@ -39,7 +39,8 @@ endef
 	.venv-peers/bin/python -m pip install --quiet --no-deps torchattacks fpsample
 	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
 		> "$$(.venv-peers/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
-	.venv-peers/bin/python -m pip install --quiet --no-warn-conflicts flwr==1.42.0 lm-eval==0.4.13 trl==1.21.0
+	.venv-peers/bin/python -m pip install --quiet --no-warn-conflicts flwr==1.42.0 lm-eval==0.4.13 trl==1.21.0 \
+		taichi==1.7.4 warp-lang==1.20.1
 	touch $@
 
 book: .venv-site/installed
