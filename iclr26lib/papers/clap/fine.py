@@ -122,7 +122,8 @@ class Refiner(nn.Module):
         clouds = [cloud[cloud[:, :3].abs().amax(1) <= reach] for cloud in clouds]  # no crop can see the rest
 
         def loss(rows: Tensor) -> Tensor:
-            points, owner = together([clouds[row] for row in rows.tolist()], actions.device)
+            points, counts = together([clouds[row] for row in rows.tolist()], actions.device)
+            owner = torch.repeat_interleave(counts, output_size=len(points))
             draws = (2 * torch.rand(len(rows), 4) - 1).to(actions)
             q, yaw = self.zoom * noise * draws[:, :3], turn * draws[:, 3]
             cos, sin = (self.zoom * f(yaw.deg2rad())[owner] for f in (torch.cos, torch.sin))
@@ -130,7 +131,7 @@ class Refiner(nn.Module):
             points[:, :3] = torch.stack([cos * x - sin * y, sin * x + cos * y, self.zoom * z], 1) + q[owner]
             inverted = ((torch.rand(len(rows), 3) < 0.5) & (torch.rand(len(rows), 1) < recolour)).to(q)
             points[:, 3:] = (inverted[owner] - points[:, 3:]).abs()
-            logp, features = self(draw(points, owner, len(rows), self.size), [pairs[row][0] for row in rows.tolist()])
+            logp, features = self(draw(points, counts, self.size), [pairs[row][0] for row in rows.tolist()])
             angle, grip = self.read_pose(features, q)
             off = (torch.arange(ANGLES).to(q) * 360 / ANGLES - (actions[rows, 3] + yaw)[:, None] + 180) % 360 - 180
             return (

@@ -86,7 +86,7 @@ def play(
     """Run the attempts side by side, each until it succeeds or has made 25 moves.
 
     Two controls take the choice of step away. "counted" goes to the next after every move, and "told" after every
-    move that the world says has done its job.
+    move that neither stopped short nor missed what it should grasp or press. Both repeat the last step.
     """
     if progress not in PROGRESS:
         raise unknown("kind of progress", progress, PROGRESS)

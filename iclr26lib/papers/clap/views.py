@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from iclr26lib.conventions import check_counts
 from iclr26lib.data.demonstrations import check_cloud
 from iclr26lib.errors import InputError
+from iclr26lib.kernels.depth import BITS, EMPTY, TOP, nearest_keys
 
 VIEWS = {"top": (0, 1), "front": (0, 2), "right": (1, 2)}  # the two axes that each keeps
 AXES = torch.tensor(list(VIEWS.values()))
-BITS, EMPTY = 13, 2**63 - 1  # a coordinate is kept to 1/8192 of the cube
 
 
 class Cube:
@@ -66,34 +66,26 @@ def lift(pixels: Tensor, size: int) -> Tensor:
     return readings.new_zeros(*readings.shape[:-1], 3).index_add(-1, AXES.flatten().to(pixels.device), readings) / 2
 
 
-def draw(points: Tensor, owner: Tensor, count: int, size: int) -> Tensor:
-    """`render`, for all the clouds' points together and the cloud that each belongs to."""
-    (inside,) = (points[:, :3].abs().amax(1) <= 1).nonzero(as_tuple=True)
-    points, owner, top = points.index_select(0, inside).T.contiguous(), owner[inside], 2**BITS - 1
-    bins, (r, g, b) = pixel(points[:3], 2**BITS), (255 * points[3:]).round().long()
-    (x, y, z), (i, j, k), colour = bins, (2 * bins + 1) * size >> BITS + 1, r << 16 | g << 8 | b
-    # One integer holds a point's depth, then the rest of its position, then its colour. The least in a pixel is
-    # the nearest point, so one minimum is the depth test and the copy, and ties do not depend on the points' order.
-    keys = torch.full((3, count * size * size), EMPTY, device=points.device)
-    sides = [(top - z, x, y, i, j), (y, x, z, i, k), (top - x, y, z, j, k)]
-    for view, (depth, u, v, row, column) in zip(keys, sides, strict=True):
-        key = ((depth << BITS | u) << BITS | v) << 24 | colour
-        view.scatter_reduce_(0, (owner * size + row) * size + column, key, "amin")
-    keys = keys.view(3, count, -1).transpose(0, 1).flatten()
+def draw(points: Tensor, counts: Tensor, size: int, centres: Tensor | None = None, zoom: float = 1.0) -> Tensor:
+    """`render`, for all the clouds' points together and the number in each."""
+    centres = points.new_zeros(len(counts), 3) if centres is None else centres
+    if centres.shape != (len(counts), 3) or points.shape[1:] != (6,):
+        raise InputError("Each cloud needs rows of x, y, z, red, green and blue, and any centre needs x, y and z")
+    keys = nearest_keys(points, counts, centres, zoom, size).flatten()
     (seen,) = (keys != EMPTY).nonzero(as_tuple=True)
     fields = keys[seen, None] >> keys.new_tensor([16, 8, 0, 24 + BITS, 24, 24 + 2 * BITS])
-    uvd, view = centre_of(fields[:, 3:] & top, 2**BITS), seen // size**2 % 3
+    uvd, view = centre_of(fields[:, 3:] & TOP, 2**BITS), seen // size**2 % 3
     xyz = (
         uvd.gather(1, keys.new_tensor([[0, 1, 2], [0, 2, 1], [2, 0, 1]])[view])
         * uvd.new_tensor([[1, 1, -1], [1, 1, 1], [-1, 1, 1]])[view]
     )
     found = torch.cat([(fields[:, :3] & 255) / 255, xyz, -uvd[:, 2:], torch.ones_like(uvd[:, 2:])], 1)
-    return found.new_zeros(len(keys), 8).index_copy_(0, seen, found).view(count, 3, size, size, 8)
+    return found.new_zeros(len(keys), 8).index_copy_(0, seen, found).view(-1, 3, size, size, 8)
 
 
 def together(clouds: Sequence[Tensor], device: torch.device | None = None) -> tuple[Tensor, Tensor]:
     points = torch.cat(list(clouds)).to(device)
-    return points, torch.repeat_interleave(torch.tensor([len(cloud) for cloud in clouds], device=points.device))
+    return points, torch.tensor([len(cloud) for cloud in clouds], device=points.device)
 
 
 def render(clouds: Sequence[Tensor], size: int, centres: Tensor | None = None, zoom: float = 1.0) -> Tensor:
@@ -102,10 +94,8 @@ def render(clouds: Sequence[Tensor], size: int, centres: Tensor | None = None, z
     With `centres`, each cloud is first moved to q' = zoom (q - centre). What is then outside the cube is dropped.
     """
     check_counts(size=size, clouds=len(clouds))
-    points, owner = together(clouds, None if centres is None else centres.device)
-    if centres is not None:
-        points[:, :3] = zoom * (points[:, :3] - centres.index_select(0, owner))
-    return draw(points, owner, len(clouds), size)
+    points, counts = together(clouds, None if centres is None else centres.device)
+    return draw(points, counts, size, centres, 1 if centres is None else zoom)
 
 
 def picture(views: Tensor) -> Tensor:
