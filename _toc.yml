@@ -30,6 +30,9 @@ parts:
           - file: notebooks/pclr
       - file: book/parts/robots
         sections:
+          - file: notebooks/mac
+          - file: notebooks/morphology
+          - file: notebooks/clap
           - file: notebooks/partx
   - caption: The guide
     chapters:

@@ -116,3 +116,19 @@ def test_partx():
     names = run(examples("library.md")[17])
     assert names["answers"][0][0].items
     assert names["upper_half"].xyz[:, 1].min() >= names["upper_half"].centre[1] - 1e-6
+
+
+def test_mac():
+    names = run(examples("library.md")[18])
+    assert names["chunk"].shape == (10, 2) and 0 == names["error"][0] < names["error"][-1] < 0.2
+
+
+def test_morphology():
+    loss = run(examples("library.md")[19])["done"].loss
+    assert loss[-1].mean() < loss[0].mean()
+
+
+def test_clap():
+    with seeded(0):
+        names = run(examples("library.md")[20])
+    assert names["plan"] == names["demos"][0].plan and names["move"].sentence in names["plan"]

@@ -264,7 +264,7 @@ nb.claim(
 )
 
 # %% [markdown]
-# The symptom is the paper's: recognition carries over, and composition hardly does. And copying the teacher's answers leaves a student's attention about as far from the teacher's as plain training does. The paper also finds that KD aligns attention on recognition questions alone. We do not see that contrast.
+# The symptom is like the paper's: some recognition carries over, and composition stays near chance. And copying the teacher's answers leaves a student's attention about as far from the teacher's as plain training does, even in the shaded middle layer, which the paper thinks matters most. The paper also finds that KD aligns attention on recognition questions alone. We do not see that contrast.
 
 # %% [markdown]
 # ## Where a real model looks
@@ -425,7 +425,7 @@ nb.claim(
 )
 
 # %% [markdown]
-# The shaded layer is the one that VAT trains, and there it closes most of the gap. But the control closes it just as well, with maps for the wrong picture! Two positive vectors always have a fair cosine, and much of what VAT teaches here is simply to spread attention as evenly as the teacher does. Similar attention has to show its worth in the answers. Below, *during DFT* is the mean of the curve, which says how soon a student learned. *On target* is its attention on the named cell, averaged over its layers.
+# The shaded layer is the one that VAT trains, and there it closes about half of the gap. But the control closes it just as well, with maps for the wrong picture! Two positive vectors always have a fair cosine, and much of what VAT teaches here is simply to spread attention as evenly as the teacher does. Similar attention has to show its worth in the answers. Below, *during DFT* is the mean of the curve, which says how soon a student learned. *On target* is its attention on the named cell, averaged over its layers.
 
 # %% tags=["plot"]
 fig, (left, right_ax) = nb.figure(2, height=3.2, width_ratios=(3, 2))
