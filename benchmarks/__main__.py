@@ -17,9 +17,8 @@ def main(names: list[str]) -> None:
     chapters = [book.find(name).name for name in names] or [chapter.name for chapter in book.written()]
     hardware, old = describe_device(device), json.loads(path.read_bytes()) if path.exists() else {}
     rows = [row for row in old.get("rows", []) if row["chapter"] not in chapters]
-    if rows and old["hardware"] != hardware:
-        sys.exit(f"The other rows of {path.name} were measured on {old['hardware']}. Measure every chapter here.")
     commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=book.ROOT, text=True).strip()
+    measured = old.get("measured", {}) | {name: {"hardware": hardware, "commit": commit} for name in chapters}
     for chapter in chapters:
         for row in importlib.import_module(f"benchmarks.{chapter}").rows(device):
             print(f"{row['peer_s'] / row['ours_s']:7.2f}x  {row['task']}; {row['size']}; {row['peer']}", flush=True)
@@ -27,7 +26,8 @@ def main(names: list[str]) -> None:
                 {"chapter": chapter} | {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in row.items()}
             )
     with replacing(path) as draft:
-        draft.write_text(json.dumps({"hardware": hardware, "commit": commit, "rows": rows}, indent=1) + "\n")
+        results = {"hardware": hardware, "commit": commit, "measured": measured, "rows": rows}
+        draft.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

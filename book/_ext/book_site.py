@@ -2,7 +2,9 @@
 
 import html
 import json
+import math
 import shutil
+import statistics
 import sys
 from collections import Counter
 from pathlib import Path
@@ -74,14 +76,30 @@ class Benchmarks(SphinxDirective):
             return "<tr>" + "".join(f"<td>{html.escape(cell)}</td>" for cell in cells) + "</tr>"
 
         head = "".join(f"<th>{name}</th>" for name in ("Task", "Size", "Peer", "Peer, s", "Ours, s", "Ratio", "Error"))
-        markup = f"<p>Measured on {html.escape(results['hardware'])}, at commit {html.escape(results['commit'])}.</p>"
-        for chapter in dict.fromkeys(row["chapter"] for row in results["rows"]):
+        markup = self.summary(results["rows"])
+        for chapter, when in results["measured"].items():
             body = "".join(line(row) for row in results["rows"] if row["chapter"] == chapter)
             markup += (
-                f'<p><strong><code>{html.escape(chapter)}</code></strong></p><div class="iclr26-table" tabindex="0" '
+                f"<p><strong><code>{html.escape(chapter)}</code></strong>, on {html.escape(when['hardware'])}, "
+                f'at commit {html.escape(when["commit"])}</p><div class="iclr26-table" tabindex="0" '
                 f'style="overflow-x:auto"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
             )
         return _raw(markup)
+
+    def summary(self, rows: list[dict[str, Any]]) -> str:
+        """Each job against its fastest peer: the geometric mean, and the jobs that miss the goal."""
+        ratios: dict[str, float] = {}
+        for row in rows:
+            job = f"<code>{html.escape(row['chapter'])}</code>: {html.escape(row['task'])}; {html.escape(row['size'])}"
+            ratios[job] = min(ratios.get(job, math.inf), row["peer_s"] / row["ours_s"])
+        short = sorted((ratio, job) for job, ratio in ratios.items() if ratio < 2)
+        return (
+            f"<p>Against the fastest peer of each of these {len(ratios)} jobs, the geometric mean of the ratios is "
+            f"<strong>{statistics.geometric_mean(ratios.values()):.1f}×</strong>. The last section says what limits "
+            f"each.</p><details><summary>{len(short)} are under 2×</summary><ul>"
+            + "".join(f"<li>{ratio:.2f}× {job}</li>" for ratio, job in short)
+            + "</ul></details>"
+        )
 
 
 class Datasets(SphinxDirective):
