@@ -578,7 +578,7 @@ nb.show(fig, "Four agents' values for the first task's goal.")
 # %% [markdown]
 # These are values for the star, each as a share of its own range. A true value falls with the length of the *path*, so the wall to the left of the star should have a cliff across it. In MAC's map it does, and the top left room is as dark as the far corner. With short dreams or no model, value seeps through the wall, as if distance were measured by a bird. An update carries news of the goal only ten steps there, and over a thousand updates the network's smoothness seems to win. More training might mend that.
 #
-# The one-step agent that looks as far ahead as MAC needs another explanation. It is not drift: a point is easy to predict, and that agent's dreams are as honest as MAC's. So the maze does not test the idea that the robot arm did. Our guess is that a single step changes $Q$ too little to be told from the network's own error. The first exercise puts a number on that.
+# The one-step agent that looks as far ahead as MAC has another problem. Its values fall to the floor a few cells from the goal, so its dreams seldom get anywhere. That is not drift: a point is easy to predict, and that agent's dreams are as honest as MAC's. So the maze does not test the idea that the robot arm did. Our guess is that a single step changes $Q$ too little to be told from the network's own error. The first exercise puts a number on that.
 
 # %% [markdown]
 # ## The verdicts
