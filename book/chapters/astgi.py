@@ -193,7 +193,7 @@ library, _ = layer(h, p, everyone, near, allowed)
 assert torch.allclose(library, propagate(layer, h, p, near, allowed), atol=1e-5)
 
 # %% [markdown]
-# That runs two networks on every edge. The library gets the same numbers with no matrix product on any edge, by two bits of algebra. A linear layer of joined vectors is a sum of linear layers, so its output splits into a part for $i$ and a part for $j$, each computed once for each *point*. And since the weights $a_{ij}$ sum to 1, the message's last layer can wait until after the sum.
+# That runs two networks on every edge. The library gets the same numbers with no matrix product on any edge, by two bits of algebra. A linear layer of joined vectors is a sum of linear layers, so its output splits into a part for $i$ and a part for $j$, each computed once for each *point*. And since the weights $a_{ij}$ sum to 1, the message's last layer can wait until after the sum. What is left on an edge is an addition and a ReLU, and a compiled loop sums those as it goes, without storing them.
 
 # %% [markdown]
 # ## Module 4: asking a question
@@ -394,11 +394,11 @@ nb.claim(
     stats.t_interval(mse.Ridge - mse.ASTGI),
     **compared | {"spec": ".4f"},
     origin="ours",
-    assumes="reversed",
+    assumes="unclear",
 )
 
 # %% [markdown]
-# ASTGI is well ahead of the naive forecasts, and ahead of GRU-D, as the paper says. But ridge regression is slightly ahead of it in squared error, and level in absolute error. That does not contradict the paper, whose model is far larger than ours and leads its best rival on this data by under 2%. It does say that what our model finds, a linear function of a few summaries finds too.
+# ASTGI is well ahead of the naive forecasts, and ahead of GRU-D, as the paper says. But ridge regression is level with it, and in squared error, if anything, slightly ahead. That does not contradict the paper, whose model is far larger than ours and leads its best rival on this data by under 2%. It does say that what our model finds, a linear function of a few summaries finds too.
 
 # %% [markdown]
 # ## Taking it apart
@@ -451,7 +451,7 @@ for i, (name, (text, theirs)) in enumerate(CLAIMS.items()):
         stats.t_interval(rise[name]),
         **compared | {"metric": f"the rise in squared error with {name.lower()}"},
         paper=nb.Reported(f"from 0.300 to {theirs}", "PhysioNet", False),
-        assumes="unclear" if i == 2 else "holds",
+        assumes="unclear" if i >= 2 else "holds",
     )
 nb.claim(
     "rule-ties",
@@ -461,13 +461,13 @@ nb.claim(
     within=0.005,  # 0.3004 against Warpformer's 0.3056
     spec=".4f",
     origin="ours",
-    assumes="holds",
+    assumes="unclear",
 )
 
 # %% [markdown]
 # The bars fall into two camps. The three long ones each take away the query's ability to *find and favour the recent readings of its own channel*: the wrong neighbours, equal weights, or no way to tell the neighbours apart. Each is ruinous, and leaves the model no better than the last value. Mean pooling is the paper's worst ablation too.
 #
-# Everything else hardly matters on this data. We can remove the whole propagation layer, or swap the learned graph for the fixed rule, and lose little or nothing. Learning the coordinates gives a small, consistent gain, as in the paper. Relative positions in the propagation give none that we can detect, where the paper reports a small one. On its climate data and on MIMIC-III, both matter more.
+# Everything else hardly matters on this data. We can remove the whole propagation layer, or swap the learned graph for the fixed rule, and lose little or nothing. Differences this small are about what four seeds can resolve, so three verdicts stay open. Learning the coordinates gives a small gain on average, as in the paper. Relative positions in the propagation give none that we can detect, where the paper reports a small one. On its climate data and on MIMIC-III, both matter more.
 
 # %% [markdown]
 # When should propagation earn its keep? A weighted mean of past values can smooth, but it cannot extrapolate. For that a point must know its *slope*, which it can learn only from its neighbours. Hourly vital signs are too noisy for a slope to mean much. So we generate slow waves, read at random times, take $K = 8$, and turn the noise down.

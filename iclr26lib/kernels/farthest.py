@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from iclr26lib.errors import InputError
 from iclr26lib.kernels.launch import has_kernels, on_cores, on_gpu, shared, uses_cuda
 
 
@@ -52,6 +53,10 @@ def _sample(axes: Any, nearest: Any, bits: Any, chosen: Any) -> None:
 
 def farthest_points(xyz: Tensor, count: int) -> Tensor:
     """(clouds, count) indices into finite clouds. The first is the point that is furthest along (1, 1, 1)."""
+    if xyz.ndim != 3 or xyz.shape[2] != 3 or not xyz.shape[1] or count < 1:
+        raise InputError(
+            f"Expected (clouds, points, 3) with a point or more, and a count from 1; got {tuple(xyz.shape)}"
+        )
     xyz = xyz.detach().float()
     first = xyz.sum(2).argmax(1)
     if not has_kernels(xyz):

@@ -4,28 +4,11 @@ A linear layer of a concatenation is a sum of linear layers, so W[(p_i - p_j) �
 B are computed once for each point. And as attention weights sum to 1, an MLP's last layer can follow the weighted sum.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding_bag, linear
 
-
-class _EdgeSum(torch.autograd.Function):
-    """A_i + B_j for each j near i. Going back, B_j sums its own edges, which is faster than each edge adding to B_j."""
-
-    @staticmethod
-    def forward(ctx: Any, of_i: Tensor, of_j: Tensor, near: Tensor) -> Tensor:
-        ctx.near, ctx.points = near.flatten().int(), len(of_j)
-        sums = of_j.new_empty(*near.shape, of_j.shape[1])
-        torch.index_select(of_j, 0, ctx.near, out=sums.flatten(0, 1))
-        return sums.add_(of_i[:, None])
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        sources, edges = ctx.near.sort(stable=True)
-        starts = torch.searchsorted(sources, torch.arange(ctx.points, dtype=torch.int, device=sources.device))
-        return gradient.sum(1), embedding_bag(edges, gradient.flatten(0, 1), starts, mode="sum"), None
+from iclr26lib.kernels.edges import edge_means, edge_scores
 
 
 class MLP(nn.Module):
@@ -38,14 +21,10 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.second(dropout(self.first(x).relu_(), self.dropout, self.training))
 
-    def on_edges(self, of_i: Tensor, of_j: Tensor, near: Tensor) -> Tensor:
-        """The hidden layer ReLU(A_i + B_j) of every edge, (centres, K, hidden)."""
-        return dropout(_EdgeSum.apply(of_i, of_j, near).relu_(), self.dropout, self.training)
 
-
-def attend(score: MLP, hidden: Tensor, allowed: Tensor) -> Tensor:
+def attend(score: MLP, of_i: Tensor, of_j: Tensor, near: Tensor, allowed: Tensor) -> Tensor:
     """The softmax of each centre's scores over its allowed edges, (centres, K). The last bias would cancel."""
-    scores = hidden @ score.second.weight[0]
+    scores = edge_scores(of_i, of_j, near.where(allowed, -1), score.second.weight[0], score.dropout * score.training)
     return scores.masked_fill(~allowed, torch.finfo(scores.dtype).min).softmax(1) * allowed
 
 
@@ -67,10 +46,10 @@ class Propagation(nn.Module):
         s_p, m_p = linear(p, score_p), linear(p, message_p)
 
         of_i = s_p.index_select(0, centres) + linear(h_i, score_i, self.score.first.bias)
-        a = attend(self.score, self.score.on_edges(of_i, linear(h, score_j) - s_p, near), allowed)
+        a = attend(self.score, of_i, linear(h, score_j) - s_p, near, allowed)
         of_i = m_p.index_select(0, centres) + self.message.first.bias
-        hidden = self.message.on_edges(of_i, linear(h, message_j) - m_p, near)
-        m = self.message.second(torch.bmm(a[:, None], hidden)[:, 0])  # Σ_j a_ij MLP(...)
+        of_j, rate = linear(h, message_j) - m_p, self.message.dropout * self.training
+        m = self.message.second(edge_means(of_i, of_j, near.where(allowed, -1), a, rate))  # Σ_j a_ij MLP(...)
         return self.norm(h_i + self.update(m)), a
 
 
@@ -87,7 +66,7 @@ class Readout(nn.Module):
         """a_qj, (queries, K)."""
         score_p, score_j = self.score.first.weight.split(self.sizes, dim=1)
         of_q, of_j = linear(p_q, score_p, self.score.first.bias), linear(h, score_j) - linear(p, score_p)
-        return attend(self.score, self.score.on_edges(of_q, of_j, near), allowed)
+        return attend(self.score, of_q, of_j, near, allowed)
 
     def forward(self, h: Tensor, near: Tensor, a: Tensor) -> Tensor:
         forecast: Tensor = self.head(embedding_bag(near, self.value(h), mode="sum", per_sample_weights=a))[:, 0]
