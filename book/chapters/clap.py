@@ -141,7 +141,9 @@ nb.show(fig, "The four key frames of lifting a block, each with its sentence and
 nb.say(f"The task was “{example.task}”.")
 
 # %% [markdown]
-# Each key frame has its own sentence, and the cross is the pose that the expert goes to next. The pink ball is the target. As in the paper, training also uses a frame from just after each key frame. That pairing of a sentence with a point is the *language-aligned keypoint* of the title. And here is how one task of each level should end.
+# Each key frame has its own sentence, and the cross is the pose that the expert goes to next. That pairing of a sentence with a point is the *language-aligned keypoint* of the title. The pink ball is the target. As in the paper, training also uses a frame from just after each key frame.
+#
+# Here is how one task of each level should end.
 
 # %% tags=["plot"]
 fig, axes = nb.figure(4, height=1.8)
@@ -481,7 +483,7 @@ CASES |= {"L1: a drawer": tasks.LEVELS["L1"][-1], "L2: a new colour": tasks.LEVE
 nb.explore(race, "Two grippers try the same task.", case=nb.choice("Task", CASES))
 
 # %% [markdown]
-# In the last film it does not: it carries nothing to the target, since every demonstration that got so far had the block in hand. The two long films flatter it, too. Here are all the attempts.
+# In the last film it does not: it carries nothing to the target, perhaps because every demonstration that got so far had the block in hand. The two long films flatter it, too. Here are all the attempts.
 
 # %% tags=["plot"]
 fig, axes = nb.figure(4, height=0.9 + 0.27 * len(rates), sharey=True)
