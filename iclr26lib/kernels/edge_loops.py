@@ -65,8 +65,8 @@ def fill(which: int, t: Terms, answer: Any, row: int, lane: int, lanes: int) -> 
         for k in range(lane, count, lanes):
             if near[k] >= 0:
                 b, total = t.b[near[k]], ZERO
-                for h in range(len(a)):
-                    total += v[h] * hidden(t, a[h] + b[h], row * count + k, h)
+                for n in range(len(a)):
+                    total += v[n] * hidden(t, a[n] + b[n], row * count + k, n)
                 out[k] = total
         return
     for k in range(count):
