@@ -15,10 +15,10 @@ every_chapter = pytest.mark.parametrize("chapter", book.written(), ids=lambda ch
 # Run first in the kernel. Its own sockets belong to ZeroMQ, which Python's audit hooks do not see.
 NO_NETWORK = """
 import sys
-attempts = []
+_network_calls = []
 def refuse(event, args):
     if event in ("socket.connect", "socket.getaddrinfo"):
-        attempts.append(args)
+        _network_calls.append(args)
         raise RuntimeError("A smoke run must not use the network")
 sys.addaudithook(refuse)
 """
@@ -29,7 +29,7 @@ def test_smoke_under_nbval(chapter, tmp_path):
     """Static explorers draw every frame, so each drawing function is called at its extremes."""
     notebook = notebooks.from_source(chapter)
     notebook.cells.insert(0, nbformat.v4.new_code_cell(NO_NETWORK))
-    notebook.cells.append(nbformat.v4.new_code_cell("assert not attempts, attempts"))
+    notebook.cells.append(nbformat.v4.new_code_cell("assert not _network_calls, _network_calls"))
     nbformat.write(notebook, tmp_path / "chapter.ipynb")
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "--nbval-lax", "--nbval-current-env", "-x", "-q", "chapter.ipynb"],

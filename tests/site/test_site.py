@@ -1,5 +1,7 @@
 """The built site: its links, and what a reader's browser makes of it."""
 
+import base64
+import io
 import subprocess
 import sys
 import threading
@@ -10,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 import yaml
+from PIL import Image
 
 from iclr26lib.runner import book
 
@@ -98,6 +101,12 @@ def test_search_finds_a_chapter(page, address):
     page.locator("#search-results a[href*='weightwatch']").first.wait_for()
 
 
+def look(picture):
+    """A still as the browser draws it. A film as a whole, since two may begin alike and one changes by itself."""
+    data = base64.b64decode(picture.get_attribute("src").partition("base64,")[2])
+    return data if getattr(Image.open(io.BytesIO(data)), "is_animated", False) else picture.screenshot()
+
+
 @every_chapter
 def test_every_control_changes_the_picture(page, address, chapter):
     visit(page, f"{address}/notebooks/{chapter.name}.html")
@@ -107,7 +116,7 @@ def test_every_control_changes_the_picture(page, address, chapter):
         picture = explorer.locator(".iclr26-frame:visible img")
         for control in explorer.locator("input, select").all():
             control.evaluate("control => control.scrollIntoView({block: 'center', behavior: 'instant'})")
-            before, kind = picture.screenshot(), control.get_attribute("type")
+            before, kind = look(picture), control.get_attribute("type")
             start = control.evaluate("c => ({value: c.value, checked: c.checked})")
             if kind == "range":
                 box, at = control.bounding_box(), int(control.input_value()) / int(control.get_attribute("max"))
@@ -120,9 +129,9 @@ def test_every_control_changes_the_picture(page, address, chapter):
             else:  # two choices may tie, as a warning does with no defence, so one that differs is enough
                 for index in range(control.locator("option").count()):
                     control.select_option(index=index)
-                    if picture.screenshot() != before:
+                    if look(picture) != before:
                         break
-            assert picture.screenshot() != before
+            assert look(picture) != before
             # Put it back: one setting may rightly silence the next control, as a clean payload does safe encoding.
             control.evaluate("(c, start) => Object.assign(c, start).dispatchEvent(new Event('input'))", start)
 
