@@ -22,7 +22,8 @@ def plain_hidden(a: Tensor, b: Tensor, near: Tensor, dropout: float = 0.0) -> Te
 def _derivative(which: int, t: loops.Terms) -> Tensor:
     if which == loops.BY_B:
         sources, order = t.near.flatten().sort(stable=True)
-        t = t._replace(order=order, first=torch.searchsorted(sources, torch.arange(len(t.b) + 1).to(sources)))
+        points = torch.arange(len(t.b) + 1, dtype=sources.dtype, device=sources.device)
+        t = t._replace(order=order, first=torch.searchsorted(sources, points))
     answer = t.a.new_zeros((t.near, t.a, t.a, t.b)[which].shape)
     if uses_cuda(answer):
         from iclr26lib.kernels import edges_cuda as gpu

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -92,9 +88,8 @@ def test_nan_spreads_and_mistakes_are_named():
             call()
 
 
-def test_the_gpu_kernel_in_numbas_simulator():
+def test_the_gpu_kernel_in_numbas_simulator(in_a_new_process):
     script = (
-        "import runpy, sys; from iclr26lib.kernels import edges_cuda; edges_cuda.LANES = 3;"
-        "own = runpy.run_path(sys.argv[1]); own['assert_agree'](*own['graph'](5, 6, 4, 7))"
+        "from iclr26lib.kernels import edges_cuda; edges_cuda.LANES = 3;own['assert_agree'](*own['graph'](5, 6, 4, 7))"
     )
-    subprocess.run([sys.executable, "-c", script, __file__], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True)
+    in_a_new_process(script, NUMBA_ENABLE_CUDASIM="1")

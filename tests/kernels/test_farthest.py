@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 from hypothesis import given
@@ -22,9 +18,8 @@ def test_the_kernel_is_the_definition(points, count, ties, seed):
     assert torch.equal(found, plain_farthest_points(xyz, found[:, 0], count))
 
 
-def test_the_gpu_kernel_in_numbas_simulator():
+def test_the_gpu_kernel_in_numbas_simulator(in_a_new_process):
     script = """
-import torch
 from iclr26lib.kernels import farthest, farthest_cuda
 farthest_cuda.THREADS = 4
 for points in (3, 21):
@@ -32,7 +27,7 @@ for points in (3, 21):
     found = farthest.farthest_points(xyz, 12)
     assert torch.equal(found, farthest.plain_farthest_points(xyz, found[:, 0], 12))
 """
-    subprocess.run([sys.executable, "-c", script], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True)
+    in_a_new_process(script, NUMBA_ENABLE_CUDASIM="1")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

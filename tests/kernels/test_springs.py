@@ -1,7 +1,4 @@
 import math
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -99,18 +96,15 @@ def test_a_terrain_that_wants_a_gradient_gets_one():
 
 
 SIMULATED = """
-import runpy, sys, torch
 from iclr26lib.kernels import springs, springs_cuda
-own, springs_cuda.THREADS = runpy.run_path(sys.argv[1]), 3
+springs_cuda.THREADS = 3
 found = [own["with_gradients"](f, *own["tetrahedra"](0), 4) for f in (springs.advance, springs.plain_advance)]
 assert all(torch.allclose(*pair, atol=1e-8) for pair in zip(*found))
 """
 
 
-def test_the_gpu_kernels_in_numbas_simulator():
-    subprocess.run(
-        [sys.executable, "-c", SIMULATED, __file__], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True
-    )
+def test_the_gpu_kernels_in_numbas_simulator(in_a_new_process):
+    in_a_new_process(SIMULATED, NUMBA_ENABLE_CUDASIM="1")
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -123,10 +117,10 @@ def test_the_gpu_kernels_on_a_gpu():
         assert torch.allclose(ours.cpu(), plain, atol=1e-7)
 
 
-def test_starting_numba_leaves_torch_its_own_number_of_threads():
+def test_starting_numba_leaves_torch_its_own_number_of_threads(in_a_new_process):
     script = (
-        "import runpy, sys, torch; own = runpy.run_path(sys.argv[1]); torch.set_num_threads(1);"
+        "torch.set_num_threads(1);"
         "inputs, *fixed = own['tetrahedra'](0); own['advance'](*inputs, *fixed, own['Physics'](), 1);"
         "assert torch.get_num_threads() == 1"
     )
-    subprocess.run([sys.executable, "-c", script, __file__], env=os.environ | {"NUMBA_NUM_THREADS": "3"}, check=True)
+    in_a_new_process(script, NUMBA_NUM_THREADS="3")
